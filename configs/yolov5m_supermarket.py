@@ -1,0 +1,3 @@
+_base_ = "./yolov5s_supermarket.py"
+
+model = dict(depth_multiple=0.67, width_multiple=0.75)

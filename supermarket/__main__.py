@@ -1,0 +1,3 @@
+from supermarket.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,48 @@
+"""The ``supermarket`` command. Each subcommand imports its work only when it runs, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from supermarket import __version__
+from supermarket.cli import predict, test, train
+from supermarket.errors import UserError
+
+_COMMANDS = {"train": train, "test": test, "predict": predict}
+_HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="supermarket", description="From labelled shelf photos to small, fast models."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    arguments = parser.parse_args(argv)
+
+    from supermarket.messages import show_messages
+
+    show_messages()
+    try:
+        _COMMANDS[arguments.command].run(arguments)
+    except UserError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except ImportError as error:
+        if not any(library in str(error) for library in ("libGL", "libxcb", "libgthread", "libglib")):
+            raise
+        return _fail(
+            f"mmengine brought OpenCV's desktop build, which cannot load here ({error}). Run: {_HEADLESS_OPENCV}"
+        )
+    except KeyboardInterrupt:
+        print("Interrupted." + " Carry on with --resume." * (arguments.command == "train"), file=sys.stderr)
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return 1

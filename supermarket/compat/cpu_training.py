@@ -1,0 +1,33 @@
+"""mmengine assumes CUDA for mixed precision, for distributed training and wherever a GPU is visible."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import mmengine.device.utils
+import torch
+from mmengine.optim import OptimWrapper
+from mmengine.registry import OPTIM_WRAPPERS
+
+
+@OPTIM_WRAPPERS.register_module()
+class CpuAmpOptimWrapper(OptimWrapper):
+    """bfloat16 autocast on a CPU, which ``AmpOptimWrapper`` refuses. bfloat16 needs no loss scaling."""
+
+    @contextmanager
+    def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
+        with super().optim_context(model), torch.autocast("cpu", torch.bfloat16):
+            yield
+
+
+def make_runner_use(device: torch.device) -> None:
+    """The Runner has no device setting: it takes the one that mmengine found on import."""
+    mmengine.device.utils.DEVICE = device.type
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+
+
+def join_process_group(device: torch.device) -> None:
+    """Join torchrun's group before the Runner does, since its ``init_dist`` always selects a GPU."""
+    if "WORLD_SIZE" in os.environ and not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")

@@ -1,0 +1,42 @@
+"""Parts of mmengine's Runner that have no public handle."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import mmengine
+from mmengine.logging import MMLogger
+from mmengine.runner import Runner
+
+_MMENGINE_FOLDER = str(Path(mmengine.__file__).parent)
+
+
+class QuietRunner(Runner):
+    """Keeps mmengine's thousand lines of start-up and iteration logs for the log file. Users' hooks still print."""
+
+    def build_logger(self, log_level: int | str = "INFO", log_file: str | None = None, **kwargs: Any) -> MMLogger:
+        logger = super().build_logger(log_level, log_file, **kwargs)
+        for handler in logger.handlers:
+            if not isinstance(handler, logging.FileHandler):
+                handler.addFilter(
+                    lambda record: record.levelno >= logging.WARNING or not record.pathname.startswith(_MMENGINE_FOLDER)
+                )
+        return logger
+
+
+def fast_forward(runner: Runner, epoch: int) -> None:
+    """Put the loop and the schedules at the start of ``epoch``.
+
+    ``Runner.resume`` unpickles its checkpoint and restores schedules that still end at the old epoch count.
+    Stepping fresh schedules makes them follow a new one.
+    """
+    loop = runner.train_loop
+    loop._epoch, loop._iter = epoch, epoch * len(loop.dataloader)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected call of `scheduler.step")
+        for scheduler in runner.param_schedulers or ():
+            if not getattr(scheduler, "need_val_args", False):
+                for _ in range(loop.epoch if scheduler.by_epoch else loop.iter):
+                    scheduler.step()
+    runner.optim_wrapper.initialize_count_status(runner.model, loop.iter, loop.max_iters)

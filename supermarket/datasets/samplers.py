@@ -1,0 +1,83 @@
+"""The order in which photos are drawn."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+from mmengine.dist import get_dist_info
+from torch.utils.data import Sampler
+
+from supermarket.registry import DATA_SAMPLERS
+
+
+class Ticket(NamedTuple):
+    """Everything that decides a training sample.
+
+    Workers keep no state of their own, so a run repeats whatever their number, and closing mosaic reaches them.
+    """
+
+    photo: int
+    seed: int
+    mixing: bool
+
+
+@DATA_SAMPLERS.register_module()
+class TicketSampler(Sampler[Ticket]):
+    """Shuffles by seed and epoch, and gives each process an equal share."""
+
+    def __init__(self, dataset: Sized, seed: int | None = None) -> None:
+        self.photo_count, self.seed = len(dataset), seed or 0
+        self.rank, self.world_size = get_dist_info()
+        self.epoch, self.mixing = 0, True
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return math.ceil(self.photo_count / self.world_size)
+
+    def __iter__(self) -> Iterator[Ticket]:
+        random = np.random.default_rng([self.seed, self.epoch])
+        photos = np.resize(random.permutation(self.photo_count), len(self) * self.world_size)
+        seeds = random.integers(2**32, size=len(photos))
+        share = slice(self.rank, None, self.world_size)
+        for photo, seed in zip(photos[share].tolist(), seeds[share].tolist(), strict=True):
+            yield Ticket(photo, seed, self.mixing)
+
+
+@DATA_SAMPLERS.register_module()
+class SameShapeBatchSampler(Sampler[list[int]]):
+    """Batches photos of one letterboxed shape, so that validation pads each just as prediction does."""
+
+    def __init__(self, sampler: Any, batch_size: int) -> None:
+        by_shape = defaultdict(list)
+        for index in sampler:
+            by_shape[sampler.dataset.letterbox(index).padded_wh].append(index)
+        self.batches = [
+            group[start : start + batch_size]
+            for group in by_shape.values()
+            for start in range(0, len(group), batch_size)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return iter(self.batches)
+
+
+@DATA_SAMPLERS.register_module()
+class EvenBatchSampler(Sampler[list[Any]]):
+    """Spreads an epoch evenly over batches of at most ``batch_size``, so that no step rests on one leftover photo."""
+
+    def __init__(self, sampler: Any, batch_size: int) -> None:
+        self.sampler, self.batch_size = sampler, batch_size
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.sampler) / self.batch_size)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        items, batches = list(self.sampler), len(self)
+        return (items[batch::batches] for batch in range(batches))

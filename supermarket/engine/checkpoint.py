@@ -1,0 +1,73 @@
+"""The checkpoint format: tensors and plain values that describe a whole model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from supermarket import __version__
+from supermarket.errors import UserError
+from supermarket.files import replacing
+from supermarket.runtime.decoding import Protocol
+from supermarket.runtime.letterbox import PAD_VALUE
+
+FORMAT, FORMAT_VERSION = "supermarket", 1
+
+
+@dataclass
+class Checkpoint:
+    """``model`` describes the network, anchors included. ``training`` is what a run needs to carry on."""
+
+    model: dict[str, Any]
+    state_dict: dict[str, torch.Tensor]
+    class_names: tuple[str, ...]
+    img_size: int
+    conf: float = Protocol.conf
+    data: str | None = None
+    leave_out: tuple[str, ...] = ()
+    epoch: int = 0
+    training: dict[str, Any] | None = field(default=None, repr=False)
+
+    def save(self, path: Path) -> None:
+        stored = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "task": "detection",
+            "class_names": list(self.class_names),
+            "model": self.model,
+            "state_dict": self.state_dict,
+            "preprocessing": {"img_size": self.img_size, "channel_order": "RGB", "pad_value": PAD_VALUE},
+            "conf": self.conf,
+            "data": {"path": self.data, "leave_out": list(self.leave_out)},
+            "epoch": self.epoch,
+            "training": self.training,
+        }
+        with replacing(path) as scratch:
+            with scratch.open("wb") as file:
+                torch.save(stored, file)
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(scratch)
+            if foreign:
+                raise UserError(
+                    f"{path} can hold only tensors and plain values, but a hook or config adds {foreign[0]}."
+                )
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], path: Path) -> "Checkpoint":
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {stored['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade supermarket."
+            )
+        return cls(
+            model=dict(stored["model"]),
+            state_dict=dict(stored["state_dict"]),
+            class_names=tuple(stored["class_names"]),
+            img_size=stored["preprocessing"]["img_size"],
+            conf=stored["conf"],
+            data=stored["data"]["path"],
+            leave_out=tuple(stored["data"]["leave_out"]),
+            epoch=stored["epoch"],
+            training=stored["training"],
+        )

@@ -1,0 +1,67 @@
+"""A model's description: the plain values, stored in a checkpoint, from which it is rebuilt.
+
+The registry imports and calls any dotted ``type``, and some registered models run config files or unpickle weights.
+So a stored description may name only parts that are already registered and that only build layers.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.registry import Registry
+
+from supermarket.errors import UserError
+from supermarket.registry import LAYERS, MODELS
+
+_TRAINING_ONLY = ("init_cfg", "pretrained", "assigner", "loss_bbox", "loss_obj", "loss_cls")
+_UPSTREAM = ("mmengine.", "mmdet.", "mmseg.", "mmrazor.", "mmdeploy.", "mmpretrain.")
+_UPSTREAM_LAYERS = ("mmdet.models.backbones.", "mmdet.models.necks.", "mmdet.models.layers.")
+
+
+def describe(config: Any) -> Any:
+    """A model's config without what only training needs, so that a custom loss is not needed to open it."""
+    if isinstance(config, Mapping):
+        return {
+            key: value.__name__ if key == "type" and isinstance(value, type) else describe(value)
+            for key, value in config.items()
+            if key not in _TRAINING_ONLY
+        }
+    if isinstance(config, list | tuple):
+        return (tuple if isinstance(config, tuple) else list)(map(describe, config))
+    return config
+
+
+def check_description(description: Any, path: Path) -> None:
+    if isinstance(description, Mapping):
+        for key, value in description.items():
+            if key == "type":
+                _check_type(value, path)
+            elif key in _TRAINING_ONLY or (key == "_scope_" and value not in ("supermarket", "mmdet")):
+                raise UserError(f"Refusing {path}: its model sets {key!r}, which could load other files.")
+            else:
+                check_description(value, path)
+    elif isinstance(description, list | tuple | set):
+        for value in description:
+            check_description(value, path)
+
+
+def _check_type(name: Any, path: Path) -> None:
+    matches = _registered_as(name) if isinstance(name, str) else []
+    if not matches:
+        raise UserError(
+            f"Refusing {path}: its model names {name!r}, which is not registered. If that part is yours, "
+            "name its module with --cfg-options custom_imports.imports=MODULE, or import it first."
+        )
+    for part in matches:
+        if part.__module__.startswith(_UPSTREAM) and not part.__module__.startswith(_UPSTREAM_LAYERS):
+            raise UserError(f"Refusing {path}: its model names {name!r}, which is not a backbone, neck or layer.")
+
+
+def _registered_as(name: str) -> list[type]:
+    """Everything that ``name`` could mean, found without importing."""
+    MODELS.import_from_location()
+    scope, key = Registry.split_scope_key(name)
+    registries = [LAYERS, MODELS, MODELS.parent, MODELS.root]
+    if scope is not None:
+        registries = [registry for registry in [MODELS, *MODELS.root.children.values()] if registry.scope == scope]
+    return [registry.module_dict[key] for registry in registries if key in registry.module_dict]

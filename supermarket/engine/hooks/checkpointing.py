@@ -1,0 +1,116 @@
+"""Writing ``best.pth`` and ``last.pth``, and carrying on from the latter."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import is_main_process
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from supermarket.compat.runner import fast_forward
+from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.description import describe
+from supermarket.engine.hooks.access import class_names_of, network_of
+from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.run_folder import BEST, LAST
+from supermarket.errors import UserError
+from supermarket.formats.paths import absolute
+from supermarket.registry import HOOKS
+from supermarket.runtime.decoding import Protocol
+
+logger = logging.getLogger(__name__)
+
+
+@HOOKS.register_module()
+class SafeCheckpointHook(Hook):
+    """Saves once an epoch and its validation are over.
+
+    Other hooks add and take back their state in ``before_save_checkpoint`` and ``after_load_checkpoint``.
+    """
+
+    priority = "VERY_LOW"
+
+    def __init__(self, metric: str = "mAP") -> None:
+        self.metric = metric
+        self.best_score: float | None = None
+        self.best_epoch, self.saved_epoch, self.conf = 0, 0, Protocol.conf
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.cfg.get("resume_from"):
+            self._resume(runner, runner.cfg.resume_from)
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        self.conf = metrics.get("conf", self.conf)
+        if self.best_score is None or metrics[self.metric] >= self.best_score:
+            self.best_score, self.best_epoch = metrics[self.metric], runner.epoch
+
+    def after_val(self, runner: Runner) -> None:
+        self._save(runner)
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        self._save(runner)  # An epoch that had no validation.
+
+    def after_train(self, runner: Runner) -> None:
+        self._save(runner)
+
+    def _save(self, runner: Runner) -> None:
+        if runner.epoch == self.saved_epoch or not is_main_process():
+            return
+        self.saved_epoch = runner.epoch
+        network, dataset = network_of(runner), runner.cfg.train_dataloader.dataset
+        state = {
+            "state_dict": dict(network.state_dict()),
+            "optimizer": runner.optim_wrapper.state_dict(),
+            "best": (self.best_score, self.best_epoch),
+        }
+        runner.call_hook("before_save_checkpoint", checkpoint=state)
+        model = describe(runner.cfg.model)
+        model["bbox_head"]["anchors"] = network.bbox_head.anchors.tolist()
+        checkpoint = Checkpoint(
+            model,
+            state.pop("state_dict"),
+            class_names_of(runner),
+            dataset.img_size,
+            self.conf,
+            str(absolute(dataset.path)),
+            tuple(dataset.get("leave_out") or ()),
+            runner.epoch,
+        )
+        # best.pth goes first: a kill between the two repeats this epoch, whereas the other order would lose it.
+        if self.best_score is None or self.best_epoch == runner.epoch:
+            checkpoint.save(Path(runner.work_dir, BEST))
+        replace(checkpoint, training=state).save(Path(runner.work_dir, LAST))
+
+    def _resume(self, runner: Runner, path: str) -> None:
+        checkpoint, network = read_checkpoint(path), network_of(runner)
+        if checkpoint.training is None:
+            raise UserError(f"{path} holds no training state to resume. Pass it as --weights to start a new run.")
+        if checkpoint.class_names != class_names_of(runner):
+            raise UserError(f"{path} was trained on other classes than this data's. Pass it as --weights instead.")
+        fresh = runner.optim_wrapper.state_dict()
+        try:
+            network.load_state_dict(checkpoint.state_dict)
+            network.bbox_head.anchors.copy_(torch.tensor(checkpoint.model["bbox_head"]["anchors"]))
+            if len(checkpoint.training["optimizer"]["param_groups"]) != len(fresh["param_groups"]):
+                raise ValueError("the optimizer's groups differ")
+            # Moments carry on; rates and other settings come from the config.
+            settings = {key: fresh[key] for key in ("param_groups", "base_param_settings") if key in fresh}
+            runner.optim_wrapper.load_state_dict({**checkpoint.training["optimizer"], **settings})
+        except (RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{path} is from another model or optimizer than the config's. Pass it as --weights."
+            ) from error
+        self.conf, self.saved_epoch = checkpoint.conf, checkpoint.epoch
+        self.best_score, self.best_epoch = checkpoint.training["best"]
+        best = Path(runner.work_dir, BEST)
+        if not best.exists() and is_main_process():
+            self.best_score = None
+            replace(checkpoint, training=None).save(best)
+        fast_forward(runner, checkpoint.epoch)
+        logger.info("Resuming from %s after epoch %d of %d.", path, checkpoint.epoch, runner.max_epochs)
+        runner.call_hook(
+            "after_load_checkpoint", checkpoint={**checkpoint.training, "state_dict": checkpoint.state_dict}
+        )

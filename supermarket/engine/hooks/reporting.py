@@ -1,0 +1,178 @@
+"""Hooks that show a run: its progress, its log and the files of its work dir."""
+
+import csv
+import logging
+import math
+import shlex
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from supermarket.engine import run_folder
+from supermarket.engine.hooks.access import class_names_of, network_of
+from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.scoring import score
+from supermarket.evaluation.plots import plot_history
+from supermarket.files import replacing, write_json
+from supermarket.formats.images import write_image
+from supermarket.messages import end_log, write_log_to
+from supermarket.progress import Progress
+from supermarket.registry import HOOKS
+from supermarket.runtime.drawing import draw_boxes
+
+logger = logging.getLogger(__name__)
+_SECONDS_BETWEEN_PLOTS = 120
+_BATCH_PICTURE_PHOTOS, _BATCH_PICTURE_TILE = 9, 512
+
+
+@HOOKS.register_module()
+class RunFolderHook(Hook):
+    """Readies the work dir once all else is in place, and ends the run by scoring ``best.pth`` as ``test`` would."""
+
+    priority = "LOWEST"
+
+    @master_only
+    def before_train(self, runner: Runner) -> None:
+        work_dir = Path(runner.work_dir)
+        options = dict(runner.cfg.get("options", ()))
+        earlier = None if runner.cfg.get("resume_from") else run_folder.set_earlier_run_aside(work_dir)
+        if earlier:
+            logger.info("The earlier run's files are now in %s.", earlier)
+            weights = Path(runner.cfg.get("weights") or "")
+            if weights.parent == work_dir and not weights.exists():
+                runner.cfg.weights = options["weights"] = str(earlier / weights.name)
+        write_json(work_dir / run_folder.OPTIONS, options)
+        with replacing(work_dir / run_folder.RESOLVED_CONFIG) as scratch:
+            scratch.write_text(runner.cfg.pretty_text, encoding="utf-8")
+        write_log_to(work_dir / run_folder.LOG)
+
+    @master_only
+    def after_train(self, runner: Runner) -> None:
+        work_dir = Path(runner.work_dir)
+        best = work_dir / run_folder.BEST
+        if runner.val_loop is not None:
+            dataset = runner.cfg.val_dataloader.dataset
+            device = str(next(runner.model.parameters()).device)
+            metrics = score(
+                best,
+                work_dir / run_folder.METRICS,
+                work_dir / run_folder.PLOTS,
+                dataset.path,
+                dataset.split,
+                device=device,
+            )
+            replace(read_checkpoint(best), conf=metrics["conf"]).save(best)
+        logger.info(
+            "Results are in %s. Next:\n  supermarket predict %s PHOTOS --out predictions",
+            work_dir,
+            shlex.quote(str(best)),
+        )
+        end_log()
+
+
+@HOOKS.register_module()
+class ReportHook(Hook):
+    """A progress bar, a line per epoch, ``history.csv``, curves, and a picture of a batch with and without mosaic."""
+
+    priority = "LOW"
+
+    def __init__(self) -> None:
+        self.history: list[dict[str, float]] = []
+        self._plotted_at = time.monotonic()
+        self._drawn: set[bool] = set()
+        self._reported = True
+
+    @master_only
+    def before_train(self, runner: Runner) -> None:
+        loader = runner.train_dataloader
+        logger.info(
+            "Training %.2f million parameters on %d classes: %d epochs at %d px, %d steps an epoch.",
+            sum(parameter.numel() for parameter in network_of(runner).parameters()) / 1e6,
+            *(len(class_names_of(runner)), runner.max_epochs, loader.dataset.img_size, len(loader)),
+        )
+
+    @master_only
+    def before_train_epoch(self, runner: Runner) -> None:
+        self._report(runner)  # An epoch that had no validation.
+        self._started = time.monotonic()
+        self._losses: dict[str, list[float]] = defaultdict(list)
+        self._progress = Progress(f"Epoch {runner.epoch + 1}/{runner.max_epochs}", len(runner.train_dataloader))
+
+    @master_only
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        for name, value in outputs.items():
+            self._losses[name].append(value.item())
+        self._progress.advance(f"loss {self._losses['loss'][-1]:.3f}")
+        mixing = getattr(runner.train_dataloader.batch_sampler.sampler, "mixing", True)
+        if mixing not in self._drawn:
+            self._drawn.add(mixing)
+            name = "batch.jpg" if mixing else "batch_last_epochs.jpg"
+            write_image(
+                Path(runner.work_dir, run_folder.PLOTS, name), _batch_picture(data_batch, class_names_of(runner))
+            )
+
+    @master_only
+    def after_train_epoch(self, runner: Runner) -> None:
+        self._progress.close()
+        self.history.append(
+            {"epoch": runner.epoch + 1, **{name: sum(values) / len(values) for name, values in self._losses.items()}}
+        )
+        self._reported = False
+
+    @master_only
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        if not self._reported:
+            self.history[-1].update({name: float(value) for name, value in metrics.items()})
+            self._report(runner)
+
+    @master_only
+    def after_train(self, runner: Runner) -> None:
+        self._report(runner)
+        self._plot(runner)
+
+    def _report(self, runner: Runner) -> None:
+        if self._reported:
+            return
+        self._reported = True
+        epoch = self.history[-1]
+        shown = "  ".join(f"{name} {value:.3f}" for name, value in epoch.items() if name.startswith(("loss_", "mAP")))
+        logger.info(
+            "Epoch %d/%d  %s  %.1f s", epoch["epoch"], runner.max_epochs, shown, time.monotonic() - self._started
+        )
+        with replacing(Path(runner.work_dir, run_folder.HISTORY)) as scratch, scratch.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(name for row in self.history for name in row)))
+            writer.writeheader()
+            writer.writerows(self.history)
+        if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
+            self._plot(runner)
+
+    def _plot(self, runner: Runner) -> None:
+        self._plotted_at = time.monotonic()
+        plot_history(self.history, Path(runner.work_dir, run_folder.PLOTS, "curves.png"))
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        checkpoint["history"] = self.history
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self.history = checkpoint.get("history", [])
+
+
+def _batch_picture(batch: dict[str, Any], class_names: tuple[str, ...]) -> np.ndarray:
+    images, targets = batch["inputs"][:_BATCH_PICTURE_PHOTOS].cpu().numpy(), batch["data_samples"].cpu().numpy()
+    columns, tile = math.ceil(math.sqrt(len(images))), _BATCH_PICTURE_TILE
+    picture = np.zeros((math.ceil(len(images) / columns) * tile, columns * tile, 3), np.uint8)
+    for index, image in enumerate(images):
+        drawn = cv2.cvtColor(cv2.resize(image, (tile, tile)), cv2.COLOR_RGB2BGR)
+        own = targets[targets[:, 0] == index]
+        draw_boxes(drawn, own[:, 2:] * tile / (image.shape[1::-1] * 2), own[:, 1].astype(int), class_names)
+        row, column = divmod(index, columns)
+        picture[row * tile : (row + 1) * tile, column * tile : (column + 1) * tile] = drawn
+    return picture

@@ -1,0 +1,64 @@
+"""Hooks that set a new run's weights and anchors."""
+
+import logging
+
+import numpy as np
+import torch
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from supermarket.engine.hooks.access import class_names_of, network_of
+from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.transfer import transfer_weights
+from supermarket.models.anchors import best_possible_recall, cluster_anchors
+from supermarket.registry import HOOKS
+
+logger = logging.getLogger(__name__)
+
+
+@HOOKS.register_module()
+class StartingWeightsHook(Hook):
+    """Loads the config's ``weights``, and says what the run starts from."""
+
+    priority = "VERY_HIGH"
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.cfg.get("resume_from"):
+            return
+        path = runner.cfg.get("weights")
+        if path:
+            loaded = transfer_weights(network_of(runner), class_names_of(runner), read_checkpoint(path))
+            logger.info("Loaded from %s: %s.", path, loaded)
+        else:
+            part = "The neck and head start" if runner.cfg.model.backbone.get("init_cfg") else "Training starts"
+            logger.info(
+                "%s from scratch. For pretrained weights, which need far fewer photos, pass --weights with a "
+                "checkpoint or with an official file of this size from github.com/ultralytics/yolov5/releases.",
+                part,
+            )
+
+
+@HOOKS.register_module()
+class AutoAnchorHook(Hook):
+    """Re-clusters the anchors if fewer than ``least_recall`` of the training boxes match one."""
+
+    priority = "HIGH"
+
+    def __init__(self, least_recall: float = 0.98) -> None:
+        self.least_recall = least_recall
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.cfg.get("resume_from"):
+            return
+        dataset, head = runner.train_dataloader.dataset, network_of(runner).bbox_head
+        boxes = np.concatenate([dataset.scaled_labels(index)[0] for index in range(len(dataset))])
+        sizes = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
+        recall = best_possible_recall(sizes, head.anchors.cpu().numpy(), head.assigner.anchor_t)
+        message = f"The anchors match {recall:.1%} of the boxes"
+        if recall < self.least_recall:
+            anchors = cluster_anchors(sizes, *head.anchors.shape[:2])
+            new_recall = best_possible_recall(sizes, anchors, head.assigner.anchor_t)
+            if new_recall > recall:
+                head.anchors.copy_(torch.from_numpy(anchors))
+                message += f", so they are re-clustered and now match {new_recall:.1%}"
+        logger.info("%s.", message)

@@ -1,0 +1,45 @@
+"""Opening a model file."""
+
+from os import PathLike
+from pathlib import Path
+
+from mmengine.registry import DefaultScope
+
+from supermarket.engine.checkpoint import FORMAT, Checkpoint
+from supermarket.engine.description import check_description
+from supermarket.engine.official import convert_official, is_official
+from supermarket.engine.unpickling import read_tensors_and_values
+from supermarket.errors import UserError
+from supermarket.formats.paths import absolute
+from supermarket.models import YOLOv5Detector
+from supermarket.registry import MODELS, SCOPE
+
+
+def read_checkpoint(location: str | PathLike[str]) -> Checkpoint:
+    """A supermarket checkpoint or an official YOLOv5 file. No code in it runs."""
+    path = absolute(location)
+    stored = read_tensors_and_values(path)
+    try:
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            checkpoint = Checkpoint.from_stored(stored, path)
+        elif isinstance(stored, dict) and is_official(stored):
+            checkpoint = convert_official(stored, path)
+        else:
+            raise UserError(f"{path} is neither a supermarket checkpoint nor a file from ultralytics/yolov5.")
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{path} is damaged or incomplete ({type(error).__name__}: {error}).") from error
+    check_description(checkpoint.model, path)
+    return checkpoint
+
+
+def build_detector(checkpoint: Checkpoint, path: Path) -> YOLOv5Detector:
+    try:
+        with DefaultScope.overwrite_default_scope(SCOPE):
+            detector = MODELS.build(checkpoint.model)
+        detector.load_state_dict(checkpoint.state_dict)
+        if detector.bbox_head.num_classes != len(checkpoint.class_names):
+            raise ValueError("its head and its class names differ in number")
+    except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"{path} does not fit the model that it describes: {cause}") from error
+    return detector.eval()

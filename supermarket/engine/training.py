@@ -1,0 +1,73 @@
+"""A training run, as the ``train`` command starts it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from mmengine.config import Config
+from mmengine.dist import is_distributed, is_main_process
+
+from supermarket.compat.runner import QuietRunner
+from supermarket.engine.config_files import explaining_config_mistakes, load_config, merge_options
+from supermarket.engine.preparation import NESTED_KEYS, prepare_config
+from supermarket.engine.run_folder import saved_options, work_dir_of
+from supermarket.errors import UserError
+from supermarket.formats.paths import absolute
+from supermarket.messages import end_log, start_log
+
+# These belong to one call; a resumed run takes the others over from its first.
+_NOT_REMEMBERED = ("work_dir", "resume", "device")
+
+
+class _TrainRunner(QuietRunner):
+    def dump_config(self) -> None:
+        """``RunFolderHook`` does this, once the data has proved sound and any earlier run is set aside."""
+
+
+def train(config: str | Path | Config, options: Mapping[str, Any] | None = None) -> Path:
+    """Train, and return the work dir. ``options`` maps config keys, dotted if nested, to values."""
+    config = config.copy() if isinstance(config, Config) else load_config(config)
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in (options or {}).items()}
+    for key in ("data", "weights"):
+        if str(options.get(key) or "").strip():
+            options[key] = str(absolute(str(options[key])))
+    merge_options(config, {key: options[key] for key in _NOT_REMEMBERED if key in options})
+    work_dir = work_dir_of(config)
+    if config.get("resume"):
+        options = {**saved_options(work_dir), **options}
+    # An option beats the config, also where that sets the nested key.
+    nested = {
+        key: None for setting in options for key in NESTED_KEYS.get(setting, ()) if key.partition(".")[0] in config
+    }
+    merge_options(config, {**nested, **options})
+    config.derived = [(key, value) for key, value in config.get("derived", ()) if key not in options]
+    config.options = [(key, value) for key, value in options.items() if key not in _NOT_REMEMBERED]
+
+    joined_here = not is_distributed()
+    start_log()
+    try:
+        config = prepare_config(config)
+        with _only_run_in(work_dir), explaining_config_mistakes():
+            _TrainRunner.from_cfg(config).train()
+    finally:
+        end_log()
+    if joined_here and is_distributed():
+        torch.distributed.destroy_process_group()
+    return work_dir
+
+
+@contextmanager
+def _only_run_in(work_dir: Path) -> Iterator[None]:
+    lock = FileLock(work_dir / ".lock", timeout=0)
+    try:
+        if is_main_process():
+            lock.acquire()
+    except Timeout:
+        raise UserError(f"Another run is training in {work_dir}. Wait for it, or choose another --work-dir.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,78 @@
+"""How well products are counted: precision, recall and confusion of one box per object, at IoU 0.5."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from supermarket.formats.records import Record
+from supermarket.runtime.decoding import Protocol
+from supermarket.runtime.detections import Detections
+from supermarket.runtime.nms import area, nms, pairwise_intersection, pairwise_iou
+
+MATCH_IOU = 0.5
+_LEAST_CONF = 0.01
+_UNMATCHED = -1
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The counted boxes of a split, best first, each with the class of the object that it covers (or -1)."""
+
+    scores: np.ndarray
+    class_ids: np.ndarray
+    true_ids: np.ndarray
+    objects_per_class: np.ndarray
+
+    def curves(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Precision, recall and F1 over all classes when the threshold is each of ``scores``."""
+        # A threshold keeps all the boxes that tie with it.
+        kept = np.searchsorted(-self.scores, -self.scores, side="right")
+        hits = np.cumsum(self.class_ids == self.true_ids)[kept - 1]
+        objects = self.objects_per_class.sum()
+        return hits / kept, hits / objects, 2 * hits / (kept + objects)
+
+    def best_conf(self) -> float:
+        """The threshold of the best F1, midway to the next score so that rounding does not move a box across it."""
+        f1 = self.curves()[2]
+        if not f1.any():
+            return Protocol.conf
+        weakest_kept = self.scores[f1.argmax()]
+        return float(weakest_kept + self.scores[self.scores < weakest_kept].max(initial=_LEAST_CONF)) / 2
+
+    def confusion(self, conf: float) -> np.ndarray:
+        """Counts by true class (rows) and predicted class (columns). The last row and column are the background."""
+        size = len(self.objects_per_class) + 1
+        counts = np.zeros((size, size), np.int64)
+        kept = self.scores >= conf
+        np.add.at(counts, (self.true_ids[kept], self.class_ids[kept]), 1)
+        counts[:-1, -1] = self.objects_per_class - counts[:-1].sum(axis=1)
+        return counts
+
+
+def match(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> Matches:
+    per_photo = [_match_photo(record, detections) for record, detections in zip(records, found, strict=True)]
+    scores, class_ids, true_ids = (np.concatenate(column) for column in zip(*per_photo, strict=True))
+    order = np.argsort(-scores, kind="stable")
+    labels = np.concatenate([record.labels[~record.crowd] for record in records])
+    return Matches(scores[order], class_ids[order], true_ids[order], np.bincount(labels, minlength=class_count))
+
+
+def _match_photo(record: Record, found: Detections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    found = found.select(found.scores >= _LEAST_CONF)
+    found = found.select(nms(found.boxes, Protocol.iou, max(1, len(found))))
+    labels = record.labels[~record.crowd]
+    overlaps = pairwise_iou(found.boxes, record.boxes[~record.crowd])
+    overlaps[overlaps < MATCH_IOU] = 0
+    true_ids = np.full(len(found), _UNMATCHED)
+    for index in np.flatnonzero(overlaps.any(axis=1)):
+        if overlaps[index].any():
+            # Of several objects under a box, one of its own class comes first.
+            taken = (overlaps[index] * np.where(labels == found.class_ids[index], 3, 1)).argmax()
+            true_ids[index] = labels[taken]
+            overlaps[:, taken] = 0
+    # As in COCO, a box inside a crowd region of its class is neither right nor wrong.
+    inside = pairwise_intersection(found.boxes, record.boxes[record.crowd]) >= MATCH_IOU * area(found.boxes)[:, None]
+    excused = (inside & (found.class_ids[:, None] == record.labels[record.crowd])).any(axis=1)
+    counted = (true_ids != _UNMATCHED) | ~excused
+    return found.scores[counted], found.class_ids[counted], true_ids[counted]

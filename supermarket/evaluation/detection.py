@@ -1,0 +1,94 @@
+"""A detector's scores on a split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from supermarket.evaluation.average_precision import precision_table
+from supermarket.evaluation.counting import Matches, match
+from supermarket.formats.records import Record, Split
+from supermarket.parallel import map_in_threads
+from supermarket.progress import track
+from supermarket.runtime.decoding import Protocol
+from supermarket.runtime.detections import Detections
+from supermarket.runtime.predictor import DetectionPredictor
+
+
+@dataclass(frozen=True)
+class DetectionReport:
+    class_names: tuple[str, ...]
+    records: Sequence[Record]
+    found: Sequence[Detections]
+    precision: np.ndarray
+    matches: Matches
+
+    @classmethod
+    def of(
+        cls, records: Sequence[Record], found: Sequence[Detections], class_names: Sequence[str]
+    ) -> "DetectionReport":
+        count = len(class_names)
+        return cls(
+            tuple(class_names), records, found, precision_table(records, found, count), match(records, found, count)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of ``metrics.json``. Classes without boxes in the split count nowhere."""
+        conf = self.matches.best_conf()
+        confusion = self.matches.confusion(conf)
+        hits, predicted, objects = confusion.diagonal()[:-1], confusion.sum(axis=0)[:-1], self.matches.objects_per_class
+        return {
+            "mAP": float(np.nanmean(self.precision)),
+            "mAP50": float(np.nanmean(self.precision[0])),
+            **_counting_scores(hits.sum(), predicted.sum(), objects.sum()),
+            "conf": conf,
+            "photos": len(self.records),
+            "boxes": int(objects.sum()),
+            "capped_photos": sum(detections.capped for detections in self.found),
+            "per_class": {
+                name: {
+                    "AP": float(self.precision[:, :, index].mean()),
+                    "AP50": float(self.precision[0, :, index].mean()),
+                    **_counting_scores(hits[index], predicted[index], objects[index]),
+                    "boxes": int(objects[index]),
+                }
+                for index, name in enumerate(self.class_names)
+                if objects[index]
+            },
+        }
+
+
+def _counting_scores(hits: int, predicted: int, objects: int) -> dict[str, float]:
+    return {
+        "precision": float(hits / max(predicted, 1)),
+        "recall": float(hits / objects),
+        "F1": float(2 * hits / (predicted + objects)),
+    }
+
+
+def scoring_protocol(split: Split) -> Protocol:
+    return Protocol.for_scoring(max(len(record.labels) for record in split.records))
+
+
+def evaluate(predictor: DetectionPredictor, split: Split) -> DetectionReport:
+    """Run ``predictor`` under the scoring protocol. The split's labels must index the predictor's classes."""
+    predictor = replace(predictor, protocol=scoring_protocol(split))
+    # Photos of one aspect ratio share batches.
+    records = sorted(split.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
+    photos = map_in_threads(predictor.prepare, (record.image for record in records))
+    found = list(track(predictor.detect(photos), "Testing", len(records)))
+    return DetectionReport.of(records, found, predictor.class_names)
+
+
+def format_table(metrics: dict[str, Any]) -> str:
+    """``DetectionReport.to_dict`` as text. Names come last, as their width on a terminal varies by script."""
+    columns = ("precision", "recall", "F1", "AP50", "AP")
+    overall = {**metrics, "AP50": metrics["mAP50"], "AP": metrics["mAP"]}
+    lines = ["".join(f"{column:>10}" for column in ("boxes", *columns[:-1], "AP50-95")) + "  class"]
+    for name, scores in [*metrics["per_class"].items(), ("all", overall)]:
+        lines.append(f"{scores['boxes']:>10}" + "".join(f"{scores[column]:>10.3f}" for column in columns) + f"  {name}")
+    lines.append(f"Precision, recall and F1 are at confidence {metrics['conf']:.3f}, where F1 is best.")
+    if metrics["capped_photos"]:
+        lines.append(f"{metrics['capped_photos']} photos reached the cap on boxes, so their weakest were not scored.")
+    return "\n".join(lines)

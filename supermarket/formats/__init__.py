@@ -1,0 +1,1 @@
+"""Labelling formats, read into one record type. Nothing here imports torch."""

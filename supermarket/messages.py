@@ -1,0 +1,53 @@
+"""Where the package's messages go."""
+
+import logging
+import os
+import sys
+from logging.handlers import MemoryHandler
+from pathlib import Path
+
+from tqdm import tqdm
+
+_logger = logging.getLogger("supermarket")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        # tqdm moves its bar out of the line's way.
+        tqdm.write(self.format(record), file=stream)
+        stream.flush()
+
+
+def show_messages() -> None:
+    """Print them as plain lines. Under torchrun only the first process speaks, unless something is wrong."""
+    if not any(isinstance(handler, _Console) for handler in _logger.handlers):
+        _logger.addHandler(_Console())
+        _logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+
+
+def start_log() -> None:
+    """Hold messages back until ``write_log_to`` names their file."""
+    end_log()
+    # Without a target, a MemoryHandler keeps what it is given.
+    _logger.addHandler(MemoryHandler(capacity=1))
+
+
+def write_log_to(path: Path) -> None:
+    if not _logs():
+        start_log()
+    file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    _logs()[0].setTarget(file)
+    _logs()[0].flush()
+
+
+def end_log() -> None:
+    for log in _logs():
+        _logger.removeHandler(log)
+        if log.target:
+            log.target.close()
+
+
+def _logs() -> list[MemoryHandler]:
+    return [handler for handler in _logger.handlers if isinstance(handler, MemoryHandler)]

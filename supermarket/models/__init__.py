@@ -1,0 +1,21 @@
+"""The detector and its parts. Importing this registers them."""
+
+from supermarket.models.assigner import AnchorAssigner
+from supermarket.models.detector import YOLOv5Detector
+from supermarket.models.head import YOLOv5Head
+from supermarket.models.layer_table import YOLOv5Backbone, YOLOv5Neck
+from supermarket.models.losses import BCELoss, CIoULoss, EIoULoss, FocalLoss
+from supermarket.models.preprocessor import ImagePreprocessor
+
+__all__ = [
+    "AnchorAssigner",
+    "BCELoss",
+    "CIoULoss",
+    "EIoULoss",
+    "FocalLoss",
+    "ImagePreprocessor",
+    "YOLOv5Backbone",
+    "YOLOv5Detector",
+    "YOLOv5Head",
+    "YOLOv5Neck",
+]

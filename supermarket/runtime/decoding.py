@@ -1,0 +1,101 @@
+"""From a YOLOv5 head's logits to boxes.
+
+A head gives one row per cell and anchor: ``x, y, width, height, objectness`` and a logit per class.
+Rows are ordered by level, cell row, cell column and anchor.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from supermarket.errors import UserError
+from supermarket.runtime.detections import Detections
+from supermarket.runtime.letterbox import Letterbox
+from supermarket.runtime.nms import area, nms
+
+OBJECTNESS = 4
+_FEWEST_CANDIDATES = 30_000
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Which boxes are kept. The defaults give what gets counted: one class per box and class-agnostic NMS."""
+
+    conf: float = 0.25
+    iou: float = 0.5
+    max_boxes: int = 5000
+    per_class: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.conf <= 1 and 0 <= self.iou <= 1):
+            raise UserError(f"conf and iou must lie between 0 and 1, not {self.conf} and {self.iou}.")
+        if self.max_boxes < 1:
+            raise UserError(f"max_boxes must be at least 1, not {self.max_boxes}.")
+
+    @classmethod
+    def for_scoring(cls, most_boxes_in_a_photo: int) -> "Protocol":
+        """The protocol of published figures, with its cap of 300 boxes raised for crowded photos."""
+        return cls(conf=0.001, iou=0.6, max_boxes=max(300, 3 * most_boxes_in_a_photo), per_class=True)
+
+    @property
+    def least_objectness_logit(self) -> float:
+        """A score is objectness times class probability, so rows below this need no decoding."""
+        conf = min(max(self.conf, 1e-9), 1 - 1e-9)
+        return math.log(conf / (1 - conf))
+
+
+class Candidates(NamedTuple):
+    """Decoded rows: boxes in the network input's pixels, and a score per row and class."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+
+
+def decode(
+    logits: np.ndarray,
+    rows: np.ndarray,
+    input_wh: tuple[int, int],
+    anchors_wh: np.ndarray,
+    strides: Sequence[int],
+) -> Candidates:
+    """Decode the ``logits`` of the head's ``rows``. ``anchors_wh`` is ``(levels, anchors, 2)``, in pixels."""
+    level_strides = np.asarray(strides)
+    columns = input_wh[0] // level_strides
+    level_sizes = columns * (input_wh[1] // level_strides) * anchors_wh.shape[1]
+    level_ends = level_sizes.cumsum()
+    level = np.searchsorted(level_ends, rows, side="right")
+    cell, anchor = np.divmod(rows - (level_ends - level_sizes)[level], anchors_wh.shape[1])
+    cell_xy = np.stack(np.divmod(cell, columns[level])[::-1], axis=1)
+
+    with np.errstate(over="ignore"):
+        values = 1 / (1 + np.exp(-logits))
+    centre = (values[:, :2] * 2 - 0.5 + cell_xy) * level_strides[level, None]
+    half_size = (values[:, 2:4] * 2) ** 2 * anchors_wh[level, anchor] / 2
+    boxes = np.hstack([centre - half_size, centre + half_size])
+    return Candidates(boxes, values[:, OBJECTNESS + 1 :] * values[:, OBJECTNESS, None])
+
+
+def select(
+    candidates: Candidates, letterbox: Letterbox, protocol: Protocol, class_names: tuple[str, ...]
+) -> Detections:
+    """Threshold and suppress ``candidates``, and give what is left in the original photo's pixels."""
+    boxes = letterbox.boxes_to_original(candidates.boxes)
+    on_photo = area(boxes) > 0
+    if protocol.per_class:
+        rows, class_ids = np.nonzero((candidates.scores >= protocol.conf) & on_photo[:, None])
+    else:
+        rows = np.flatnonzero((candidates.scores.max(axis=1) >= protocol.conf) & on_photo)
+        class_ids = candidates.scores[rows].argmax(axis=1)
+    scores = candidates.scores[rows, class_ids]
+    most_candidates = max(_FEWEST_CANDIDATES, 10 * protocol.max_boxes)
+    order = np.argsort(-scores)[:most_candidates]
+    # One box more than the cap tells whether the cap cut anything.
+    kept = order[
+        nms(boxes[rows[order]], protocol.iou, protocol.max_boxes + 1, class_ids[order] if protocol.per_class else None)
+    ]
+    capped = len(kept) > protocol.max_boxes or len(scores) > most_candidates
+    kept = kept[: protocol.max_boxes]
+    return Detections(boxes[rows[kept]], scores[kept], class_ids[kept], class_names, capped)

@@ -1,0 +1,107 @@
+"""Pictures that stay readable on a crowded shelf: thin boxes, tags that fit inside them, and a legend."""
+
+import colorsys
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from noto_cjk_sans_jp_regular import FONT_PATH
+from PIL import Image, ImageDraw, ImageFont
+
+from supermarket.runtime.letterbox import resize, scaled_size
+
+# Covers Latin, Greek, Cyrillic, Chinese, Japanese and Korean.
+FONT_FILE = str(FONT_PATH)
+Colour = tuple[int, int, int]
+_SHORTEST_PICTURE, _LONGEST_PICTURE = 640, 2560
+_MOST_LEGEND_ENTRIES = 60
+_LEGEND_BACKGROUND = (32, 32, 32)
+
+
+def class_colour(class_id: int) -> Colour:
+    """A bright BGR colour. Golden-ratio steps keep neighbouring ids far apart."""
+    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, (0.9, 0.55, 0.75)[class_id % 3], 1)
+    return round(blue * 255), round(green * 255), round(red * 255)
+
+
+@lru_cache(maxsize=16)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(FONT_FILE, size)
+
+
+@lru_cache(maxsize=4096)
+def _text(text: str, size: int, background: Colour, ink: Colour = (0, 0, 0)) -> np.ndarray:
+    text = " ".join(text.split())
+    tile = Image.new("RGB", (math.ceil(_font(size).getlength(text)) + 4, round(size * 1.3)), background)
+    ImageDraw.Draw(tile).text((2, size), text, ink, _font(size), anchor="ls")
+    return np.asarray(tile)
+
+
+def _paste(picture: np.ndarray, tile: np.ndarray, x: int, y: int) -> None:
+    window = picture[y : y + tile.shape[0], x : x + tile.shape[1]]
+    window[:] = tile[: window.shape[0], : window.shape[1]]
+
+
+def draw_boxes(
+    picture: np.ndarray,
+    boxes_xyxy: np.ndarray,
+    class_ids: np.ndarray,
+    class_names: Sequence[str],
+    scores: np.ndarray | None = None,
+) -> None:
+    """Draw in place. Each box gets the longest tag that fits in it: name and score, name, class number or none."""
+    size = max(10, round(max(picture.shape) / 85))
+    thickness = max(1, round(max(picture.shape) / 700))
+    corners = boxes_xyxy.clip(0).round().astype(int).tolist()
+    for (x0, y0, x1, y1), class_id in zip(corners, class_ids.tolist(), strict=True):
+        cv2.rectangle(picture, (x0, y0), (x1, y1), class_colour(class_id), thickness)
+    # Best boxes last, so that their tags lie on top.
+    for index in reversed(range(len(corners))):
+        (x0, y0, x1, y1), class_id = corners[index], int(class_ids[index])
+        tags = [class_names[class_id], str(class_id)]
+        if scores is not None:
+            tags.insert(0, f"{tags[0]} {scores[index]:.2f}")
+        for tag in tags:
+            tile = _text(tag, size, class_colour(class_id))
+            if tile.shape[1] <= x1 - x0 + thickness and tile.shape[0] <= y1 - y0:
+                _paste(picture, tile, x0, y0)
+                break
+
+
+def _legend(width: int, size: int, class_ids: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    def caption(text: str) -> np.ndarray:
+        return _text(text, size, _LEGEND_BACKGROUND, (255, 255, 255))
+
+    counts = Counter(class_ids.tolist())
+    entries = [
+        np.hstack([_text(str(class_id), size, class_colour(class_id)), caption(f"{class_names[class_id]} × {count}")])
+        for class_id, count in counts.most_common(_MOST_LEGEND_ENTRIES)
+    ]
+    if len(counts) > len(entries):
+        entries.append(caption(f"and {len(counts) - len(entries)} more classes"))
+    entries = entries or [caption("nothing found")]
+    column_width, row_height = max(entry.shape[1] for entry in entries) + size, round(size * 1.6)
+    columns = max(1, (width - size) // column_width)
+    legend = np.full((math.ceil(len(entries) / columns) * row_height + size, width, 3), _LEGEND_BACKGROUND, np.uint8)
+    for index, entry in enumerate(entries):
+        row, column = divmod(index, columns)
+        _paste(legend, entry, size // 2 + column * column_width, size * 2 // 3 + row * row_height)
+    return legend
+
+
+def annotated(
+    image: np.ndarray,
+    boxes_xyxy: np.ndarray,
+    class_ids: np.ndarray,
+    class_names: Sequence[str],
+    scores: np.ndarray | None = None,
+) -> np.ndarray:
+    """A copy of a BGR photo at a size that suits a screen, with its boxes and a legend that counts each class."""
+    size_wh = (image.shape[1], image.shape[0])
+    longest = min(max(*size_wh, _SHORTEST_PICTURE), _LONGEST_PICTURE)
+    picture = resize(image, scaled_size(size_wh, longest)).copy()
+    draw_boxes(picture, boxes_xyxy * (longest / max(size_wh)), class_ids, class_names, scores)
+    return np.vstack([picture, _legend(picture.shape[1], max(12, longest // 70), class_ids, class_names)])
