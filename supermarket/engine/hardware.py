@@ -15,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str | int) -> torch.device:
-    """``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``N``. Under torchrun, ``auto`` and ``cuda`` give each process a GPU."""
+    """``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``N``. Under torchrun, each process takes its own GPU."""
     text = str(name).strip().lower()
     if text == "cpu" or (text == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")

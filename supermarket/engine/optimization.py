@@ -11,7 +11,10 @@ from mmengine.registry import OPTIM_WRAPPERS
 from torch import nn
 
 import supermarket.compat.cpu_training  # noqa: F401
+from supermarket.engine.muon import Muon
 from supermarket.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS, PARAM_SCHEDULERS
+
+OPTIMIZERS.register_module(module=Muon)
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
@@ -27,14 +30,15 @@ class GroupedOptimWrapperConstructor:
         self.lr_mult = (paramwise_cfg or {}).get("lr_mult", {})
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
-        groups: dict[tuple[float, bool], dict[str, Any]] = {}
+        groups: dict[tuple[Any, ...], dict[str, Any]] = {}
         network = model.get_submodule("module") if is_model_wrapper(model) else model
         for name, parameter in network.named_parameters():
             multiple = next((value for prefix, value in self.lr_mult.items() if name.startswith(prefix)), 1.0)
             is_kernel = parameter.ndim > 1
             settings = {"lr": self.optimizer["lr"] * multiple, **({} if is_kernel else {"weight_decay": 0.0})}
+            settings["orthogonalise"] = is_kernel and not name.startswith("bbox_head")
             if parameter.requires_grad:
-                groups.setdefault((multiple, is_kernel), {"params": [], **settings})["params"].append(parameter)
+                groups.setdefault(tuple(settings.items()), {"params": [], **settings})["params"].append(parameter)
         optimizer = OPTIMIZERS.build({**self.optimizer, "params": list(groups.values())})
         return OPTIM_WRAPPERS.build(self.wrapper, default_args={"optimizer": optimizer})
 

@@ -11,7 +11,7 @@ from supermarket.runtime.nms import to_xywh
 
 
 def precision_table(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> np.ndarray:
-    """Precision by IoU threshold (0.5 to 0.95), recall (0 to 1 in 101 steps) and class; NaN for a class without boxes."""
+    """Precision by IoU threshold (0.5 to 0.95), recall (0 to 1 in 101 steps) and class; NaN if it has no boxes."""
     image_ids = np.arange(len(records))
     truth = hotcoco.COCO.from_arrays(
         [

@@ -15,12 +15,13 @@ from supermarket.formats.paths import absolute, spellings, written_path
 from supermarket.formats.records import Record, Split, repaired
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|valid|val|test)(?![a-z])", re.IGNORECASE)
+_SPLIT_FOLDER = re.compile(rf"{_SPLIT_WORD.pattern}\d*", re.IGNORECASE)
 _NOT_BOXES = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_", ".")
 
 
 def _split_of(file: Path) -> str | None:
     """The split that a file's name, or else its folder's, speaks of."""
-    word = _SPLIT_WORD.search(file.stem) or _SPLIT_WORD.match(file.parent.name)
+    word = _SPLIT_WORD.search(file.stem) or _SPLIT_FOLDER.fullmatch(file.parent.name)
     return spellings(word[1].lower())[0] if word else None
 
 
@@ -86,7 +87,7 @@ class _CocoFile:
         if len(image_ids) < len(images):
             raise UserError(f"{self.path}: two images share an id, so their boxes cannot be told apart.")
         labels = {category_id: self.class_names.index(name) for category_id, name in self._names.items()}
-        rows = defaultdict(list)
+        rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
         for position, annotation in enumerate(self._entries("annotations", "image_id", "category_id")):
             image_id, category_id = str(annotation["image_id"]), str(annotation["category_id"])
             if image_id not in image_ids or category_id not in labels:
@@ -118,7 +119,7 @@ class _CocoFile:
         own = [layout.format(name) for name in own_names for layout in ("{}", "images/{}", "{}/images")]
         roots = (self.path.parent, self.path.parent.parent)
         folders = [root / name for names in (own, ["", "images"]) for root in roots for name in names]
-        if _SPLIT_WORD.match(self.path.parent.name):
+        if _SPLIT_FOLDER.fullmatch(self.path.parent.name):
             folders = [self.path.parent, self.path.parent / "images", *folders]
         files = [written_path(str(image["file_name"])) for image in images[:20]]
         best = max(folders, key=lambda folder: sum((folder / file).is_file() for file in files))
@@ -130,7 +131,8 @@ class _CocoFile:
         file = absolute(folder / written_path(str(image["file_name"])))
         header = read_header(file)
         table = np.array(rows, np.float64).reshape(-1, 6)
-        boxes = table[:, :4]
+        # A box dragged backwards has a negative size.
+        boxes = np.sort(table[:, :4].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
         if not np.isfinite(boxes).all():
             raise UserError(f"{self.path}: a box of {file.name} has a coordinate that is not a finite number.")
         try:
@@ -150,7 +152,6 @@ class _CocoFile:
 def _box_of(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
     if annotation.get("bbox"):
         x, y, width, height = map(float, annotation["bbox"])
-        # A box dragged backwards has a negative size.
-        return min(x, x + width), min(y, y + height), max(x, x + width), max(y, y + height)
+        return x, y, x + width, y + height
     points = np.concatenate(annotation["segmentation"], dtype=np.float64).reshape(-1, 2)
-    return (*points.min(axis=0), *points.max(axis=0))  # type: ignore[return-value]
+    return (*points.min(axis=0), *points.max(axis=0))

@@ -54,7 +54,7 @@ class YOLOv5Detector(BaseDetector):
         )
         self.stride: int = max(self.bbox_head.strides)
         # BaseModel.to does not take a memory format alone.
-        nn.Module.to(self, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        nn.Module.to(self, memory_format=torch.channels_last)
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return self.neck(self.backbone(batch_inputs))

@@ -28,6 +28,10 @@ def decode_boxes(logits: Tensor, cell_xy: Tensor, anchor_wh: Tensor, stride: Ten
     return torch.cat([centre - half_size, centre + half_size], dim=1)
 
 
+def _build_if_given(part: Mapping[str, Any] | None) -> Any:
+    return MODELS.build(part) if part else None
+
+
 @MODELS.register_module()
 class YOLOv5Head(BaseModule):
     """Each loss is a sum over the batch's positives count, so no weight depends on image size or class count.
@@ -69,7 +73,7 @@ class YOLOv5Head(BaseModule):
             nn.Conv2d(width, self.anchors.shape[1] * self.row_length, 1) for width in in_channels
         )
         self.assigner, self.loss_bbox, self.loss_obj, self.loss_cls = (
-            part and MODELS.build(part) for part in (assigner, loss_bbox, loss_obj, loss_cls)
+            _build_if_given(part) for part in (assigner, loss_bbox, loss_obj, loss_cls)
         )
         self._start_from_priors()
 

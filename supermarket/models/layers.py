@@ -1,6 +1,7 @@
 """The layers that a backbone's or neck's table can name."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ class Conv(nn.Module):
         self.conv = nn.Conv2d(in_channels, channels, kernel_size, stride, (kernel_size - 1) // 2, bias=False)
         # Official weights were trained with this epsilon.
         self.norm: nn.Module = nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
-        self.activation = ACTIVATIONS[activation.lower()](inplace=activation.lower() == "relu")
+        self.activation: Any = ACTIVATIONS[activation.lower()](inplace=activation.lower() == "relu")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.norm(self.conv(x)))

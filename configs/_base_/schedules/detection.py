@@ -9,7 +9,7 @@ val_cfg = dict(type="ValLoop", fp16=None)
 optim_wrapper = dict(
     type=None,  # from `precision` and the device
     constructor="GroupedOptimWrapperConstructor",
-    optimizer=dict(type="AdamW", lr=0.002, weight_decay=0.05, fused=True),
+    optimizer=dict(type="Muon", lr=0.002, weight_decay=0.05),
     paramwise_cfg=dict(lr_mult=dict(bbox_head=1.0)),
 )
 param_scheduler = dict(type="WarmupDecayLR", by_epoch=False, warmup=0.03, hold=0.3, final=0.01)

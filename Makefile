@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
+EXTRAS ?= dev,onnxruntime,ncnn,mnn,openvino,mlops
+ifdef HAS_GPU
+EXTRAS := $(EXTRAS),tensorrt
+endif
+
+.PHONY: install demo lint test
+
+install: .venv/.installed
+
+.venv/.installed: setup.py setup.cfg $(wildcard requirements/*.txt)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -e ".[$(EXTRAS)]"
+	@# mmengine brings OpenCV's desktop build, which needs libGL. Both builds share one folder, and the last one wins.
+	$(BIN)/pip install --force-reinstall --no-deps \
+		"$$($(BIN)/pip list --format=freeze | grep -i '^opencv.python.headless==')"
+	touch $@
+
+demo: install
+	$(BIN)/python tools/train.py configs/yolov5s_supermarket.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test: lint
+	$(BIN)/pytest

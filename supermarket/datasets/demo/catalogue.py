@@ -1,0 +1,49 @@
+"""What the demo store sells."""
+
+from typing import NamedTuple
+
+Rgb = tuple[int, int, int]
+
+
+class Product(NamedTuple):
+    """``size_wh`` is in pixels on a shelf 100 high. ``stack`` is how many may stand on one another."""
+
+    name: str
+    shape: str
+    size_wh: tuple[int, int]
+    body: Rgb
+    band: Rgb
+    stack: int = 1
+
+
+RED, ORANGE, YELLOW, GREEN = (205, 30, 40), (245, 135, 25), (250, 210, 45), (40, 150, 70)
+TEAL, BLUE, SKY, PURPLE = (20, 165, 160), (30, 70, 175), (140, 200, 240), (115, 50, 150)
+PINK, BROWN, BLACK, WHITE = (240, 120, 170), (105, 60, 30), (35, 32, 35), (245, 243, 235)
+
+# Commonest first. Names that share their first word are look-alikes: one pack with a band of another colour.
+CATALOGUE = (
+    Product("cola_classic", "can", (24, 40), RED, WHITE, 2),
+    Product("water", "bottle", (26, 84), SKY, BLUE),
+    Product("milk_whole", "carton", (32, 76), WHITE, BLUE),
+    Product("chips_salted", "bag", (54, 72), YELLOW, RED),
+    Product("beans", "can", (30, 38), TEAL, BLACK, 2),
+    Product("cereal_corn", "box", (56, 84), ORANGE, WHITE),
+    Product("gum_mint", "box", (20, 15), GREEN, WHITE, 3),
+    Product("toothpaste_fresh", "box", (78, 16), BLUE, WHITE, 3),
+    Product("juice_orange", "carton", (34, 70), ORANGE, GREEN),
+    Product("cola_zero", "can", (24, 40), RED, BLACK, 2),
+    Product("coffee", "jar", (36, 56), BROWN, YELLOW),
+    Product("milk_skimmed", "carton", (32, 76), WHITE, RED),
+    Product("pasta", "bag", (42, 66), BLUE, YELLOW),
+    Product("chips_onion", "bag", (54, 72), YELLOW, GREEN),
+    Product("tea", "box", (46, 34), BLACK, YELLOW, 2),
+    Product("ketchup", "bottle", (28, 66), RED, YELLOW),
+    Product("gum_berry", "box", (20, 15), PINK, PURPLE, 3),
+    Product("toothpaste_herbal", "box", (78, 16), BLUE, GREEN, 3),
+    Product("jam", "jar", (30, 42), PURPLE, WHITE),
+    Product("cereal_cocoa", "box", (56, 84), ORANGE, BROWN),
+    Product("oil", "bottle", (28, 86), GREEN, YELLOW),
+    Product("rice", "bag", (44, 58), WHITE, PURPLE),
+    Product("shampoo", "bottle", (28, 70), PINK, WHITE),
+    Product("honey", "jar", (32, 46), YELLOW, BROWN),
+)

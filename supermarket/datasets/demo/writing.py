@@ -1,0 +1,51 @@
+"""The demo store as an ordinary YOLO dataset, with a PNG mask beside each label file."""
+
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from supermarket import __version__
+from supermarket.datasets.demo.catalogue import CATALOGUE
+from supermarket.datasets.demo.scene import HEIGHT, MASK_CLASSES, WIDTH, draw_scene
+from supermarket.files import replacing
+from supermarket.formats.images import write_image
+from supermarket.parallel import map_in_threads
+from supermarket.progress import track
+
+_SPLITS = ("train", "val")
+_FILE_PREFIX = "demo_"
+
+
+def write_demo_store(folder: Path, train_photos: int = 400, val_photos: int = 60, seed: int = 0) -> Path:
+    """Draw the store into ``folder``, unless it is already there, and return its ``data.yaml``."""
+    counts = dict(zip(_SPLITS, (train_photos, val_photos), strict=True))
+    description = {
+        **{split: f"images/{split}" for split in _SPLITS},
+        "names": [product.name for product in CATALOGUE],
+        "mask_names": list(MASK_CLASSES),
+        "generated": {"by": f"supermarket {__version__}", "seed": seed, "photos": counts},
+    }
+    path, text = folder / "data.yaml", yaml.safe_dump(description, sort_keys=False)
+    if path.exists() and path.read_text() == text:
+        return path
+    # data.yaml goes first and comes back last, so that its presence vouches for the rest.
+    for stale in [path, *folder.glob(f"*/*/{_FILE_PREFIX}*")]:
+        stale.unlink(missing_ok=True)
+    photos = [(folder, split, index, seed) for split, count in counts.items() for index in range(count)]
+    for _ in track(map_in_threads(lambda photo: _write_photo(*photo), photos), "Drawing the demo store", len(photos)):
+        pass
+    with replacing(path) as scratch:
+        scratch.write_text(text)
+    return path
+
+
+def _write_photo(folder: Path, split: str, index: int, seed: int) -> None:
+    scene = draw_scene(np.random.default_rng([seed, _SPLITS.index(split), index]))
+    stem = f"{_FILE_PREFIX}{split}_{index:05d}"
+    write_image(folder / "images" / split / f"{stem}.jpg", scene.image)
+    write_image(folder / "masks" / split / f"{stem}.png", scene.mask)
+    corners = scene.boxes.reshape(-1, 2, 2) / (WIDTH, HEIGHT)
+    rows = np.column_stack([scene.labels, corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
+    (folder / "labels" / split).mkdir(parents=True, exist_ok=True)
+    np.savetxt(folder / "labels" / split / f"{stem}.txt", rows, "%d %.7f %.7f %.7f %.7f")

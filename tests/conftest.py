@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import SHARED_DATA, tiny_options
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data() -> Path:
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def blocks(tmp_path_factory) -> Path:
+    """The data.yaml of a set that a small model learns in seconds: red, green and blue blocks on grey."""
+    from support import write_blocks
+
+    return write_blocks(tmp_path_factory.mktemp("blocks"))
+
+
+@pytest.fixture(scope="session")
+def trained(blocks, tmp_path_factory) -> Path:
+    """The work dir of a run that has learnt ``blocks``."""
+    from supermarket.engine import train
+
+    work_dir = tmp_path_factory.mktemp("trained")
+    options = tiny_options(blocks, work_dir, epochs=60, **{"train_cfg.val_interval": 10})
+    return train("configs/yolov5n_supermarket.py", options)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, from an empty folder, and returns its exit code, output and errors."""
+    from supermarket.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,93 @@
+"""Small datasets and other helpers that several test files use."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+REPOSITORY = Path(__file__).parents[1]
+SHARED_DATA = REPOSITORY.parent / "shared" / "data"
+NANO = "configs/yolov5n_supermarket.py"
+BLOCK_COLOURS = {"red": (30, 30, 220), "绿茶": (30, 200, 30), "$blue$ \\x": (220, 40, 30)}
+
+
+def write_photo(path, size_wh=(200, 100), orientation=None, pixels=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if pixels is None:
+        pixels = np.random.default_rng(0).integers(0, 255, (*size_wh[::-1], 3), np.uint8)
+    exif = Image.Exif()
+    if orientation:
+        exif[0x0112] = orientation
+    Image.fromarray(pixels).save(path, exif=exif)
+    return path
+
+
+def write_text(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+def write_blocks(folder):
+    random = np.random.default_rng(0)
+    for split, count in (("train", 24), ("val", 6)):
+        for index in range(count):
+            width, height = (192, 128) if index % 3 else (128, 192)
+            image, rows = np.full((height, width, 3), random.integers(90, 170), np.uint8), []
+            for cell in random.permutation(6)[:4]:
+                label, (w, h) = random.integers(3), random.integers(28, 50, 2)
+                x, y = np.array(divmod(cell, height // 64)) * 64 + random.integers(2, 12, 2)
+                image[y : y + h, x : x + w] = list(BLOCK_COLOURS.values())[label]
+                rows.append(f"{label} {(x + w / 2) / width} {(y + h / 2) / height} {w / width} {h / height}")
+            write_photo(folder / f"images/{split}/{index}.png", pixels=cv2.cvtColor(image, cv2.COLOR_BGR2RGB))
+            write_text(folder / f"labels/{split}/{index}.txt", "\n".join(rows))
+    names = json.dumps(list(BLOCK_COLOURS), ensure_ascii=False)
+    return write_text(folder / "data.yaml", f"train: images/train\nval: images/val\nnames: {names}\n")
+
+
+def tiny_options(data, work_dir, epochs=2, **more):
+    return {"data": data, "work_dir": work_dir, "epochs": epochs, "img_size": 96, "batch_size": 8, **more}
+
+
+def tiny_flags(data, work_dir, epochs=2):
+    options = tiny_options(data, work_dir, epochs)
+    return [str(word) for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def coco_reference(truth, results, max_boxes=100):
+    """pycocotools' precision table for a COCO dict and a result list."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    dataset = COCO()
+    dataset.dataset = {"info": {}, **truth}
+    dataset.createIndex()
+    evaluation = COCOeval(dataset, dataset.loadRes(results), "bbox")
+    evaluation.params.maxDets = [max_boxes]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    precision = evaluation.eval["precision"][..., 0, 0]
+    return np.where(precision < 0, np.nan, precision)
+
+
+def coco_truth(records, class_count):
+    annotations = [
+        {"image_id": image, "category_id": int(label), "bbox": xywh(box), "area": 1, "iscrowd": int(crowd)}
+        for image, record in enumerate(records)
+        for box, label, crowd in zip(record.boxes, record.labels, record.crowd, strict=True)
+    ]
+    return {
+        "images": [{"id": index} for index in range(len(records))],
+        "categories": [{"id": index} for index in range(class_count)],
+        "annotations": [{"id": index + 1, **annotation} for index, annotation in enumerate(annotations)],
+    }
+
+
+def xywh(box):
+    return [float(box[0]), float(box[1]), float(box[2] - box[0]), float(box[3] - box[1])]

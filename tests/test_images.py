@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from support import write_photo
+
+from supermarket.errors import UserError
+from supermarket.formats.image_header import read_header
+from supermarket.formats.images import images_under, read_image
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pixels_and_header_agree_on_exif_rotation(tmp_path, suffix, orientation):
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    pixels[16:32, 16:48] = 255
+    path = write_photo(tmp_path / f"a.{suffix}", orientation=orientation, pixels=pixels)
+    image, header = read_image(path), read_header(path)
+
+    assert header.upright_wh == image.shape[1::-1] == ((96, 64) if orientation < 5 else (64, 96))
+    if suffix != "tif":
+        with Image.open(path) as stored:
+            assert np.abs(image.astype(int) - np.array(ImageOps.exif_transpose(stored))).max() < 20
+        rows, columns = np.nonzero(image[..., 0] > 127)
+        expected = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        assert header.boxes_upright(np.array([[16, 16, 48, 32]])).tolist() == [expected]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.5, 0.95])
+@pytest.mark.parametrize("shrink", [1, 8])
+def test_truncated_image_is_named(tmp_path, suffix, share, shrink):
+    path = write_photo(tmp_path / f"cut.{suffix}")
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(UserError, match=rf"cut\.{suffix}: it is truncated"):
+        read_image(path, shrink)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK"])
+def test_other_colour_modes_become_bgr(tmp_path, mode):
+    path = tmp_path / ("a.jpg" if mode == "CMYK" else "a.png")
+    Image.new("RGB", (8, 8), (255, 0, 0)).convert(mode).save(path)
+    assert read_image(path)[0, 0].tolist() == pytest.approx((76, 76, 76) if mode == "L" else (0, 0, 255), abs=3)
+
+
+def test_a_jpeg_is_decoded_smaller_only_as_far_as_allowed(tmp_path):
+    path = write_photo(tmp_path / "a.jpg", (400, 240))
+    assert [read_image(path, shrink).shape[1] for shrink in (0.5, 1.9, 2, 5, 30)] == [400, 400, 200, 100, 50]
+
+
+def test_folders_pass_over_hidden_files_other_files_and_link_loops(tmp_path):
+    for name in ("b.JPG", "货架 1/a.png", "._b.jpg", ".thumbs/c.jpg"):
+        write_photo(tmp_path / name)
+    (tmp_path / "notes.txt").touch()
+    (tmp_path / "货架 1/loop").symlink_to(tmp_path)
+    assert list(images_under(tmp_path)) == [tmp_path / "b.JPG", tmp_path / "货架 1/a.png"]
