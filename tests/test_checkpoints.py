@@ -61,6 +61,7 @@ def test_a_description_cannot_call_a_dotted_type(stored, tmp_path, part):
     [
         ({"type": "planted.Net"}, "planted.Net"),
         ({"_scope_": "planted"}, "_scope_"),
+        ({"layers": [[("type", "Concat"), ("_scope_", "planted")]]}, "list of pairs"),
         ({"type": "mmdet.KnowledgeDistillationSingleStageDetector", "teacher_config": "planted.py"}, "not a backbone"),
         ({"init_cfg": {"checkpoint": "other.pth"}}, "init_cfg"),
     ],

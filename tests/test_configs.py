@@ -92,6 +92,17 @@ def test_data_gets_the_full_recipe_and_none_the_demo(blocks, tmp_path, capsys):
     assert (full.train_cfg.max_epochs, full.img_size, full.model.bbox_head.num_classes) == (100, 640, 3)
 
 
+def test_a_fourth_level_pads_photos_to_its_stride(blocks, tmp_path):
+    config = load_config(NANO)
+    config.model.neck.layers.append(dict(type="Conv", channels=256, kernel_size=3, stride=2, name="out6"))
+    config.model.neck.outputs.append("out6")
+    config.model.bbox_head.anchors = [[(size, size)] for size in (8, 16, 32, 64)]
+    config.merge_from_dict(tiny_options(str(blocks), str(tmp_path)))
+    runner = Runner.from_cfg(prepare_config(config))
+    assert runner.model.stride == 64
+    assert next(iter(runner.train_dataloader))["inputs"].shape[1:3] == (128, 128)
+
+
 def test_a_flag_beats_a_nested_key(cli, blocks, tmp_path):
     assert cli("train", child(tmp_path, "train_cfg = dict(max_epochs=9)"), *tiny_flags(blocks, ".", 1))[0] == 0
     assert read_checkpoint("last.pth").epoch == 1

@@ -31,3 +31,8 @@ def join_process_group(device: torch.device) -> None:
     """Join torchrun's group before the Runner does, since its ``init_dist`` always selects a GPU."""
     if "WORLD_SIZE" in os.environ and not torch.distributed.is_initialized():
         torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+
+def ddp_settings(device: torch.device) -> dict[str, object]:
+    """A ``model_wrapper_cfg`` for this device. The Runner's default names a GPU even where there is none."""
+    return {"device_ids": [device.index] if device.type == "cuda" else None, "broadcast_buffers": False}

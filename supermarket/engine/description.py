@@ -42,6 +42,8 @@ def check_description(description: Any, path: Path) -> None:
                 check_description(value, path)
     elif isinstance(description, list | tuple | set):
         for value in description:
+            if isinstance(value, str) and value in ("type", "_scope_"):
+                raise UserError(f"Refusing {path}: its model hides a {value!r} in a list of pairs.")
             check_description(value, path)
 
 

@@ -26,9 +26,9 @@ def read_checkpoint(location: str | PathLike[str]) -> Checkpoint:
             checkpoint = convert_official(stored, path)
         else:
             raise UserError(f"{path} is neither a supermarket checkpoint nor a file from ultralytics/yolov5.")
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        check_description(checkpoint.model, path)
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise UserError(f"{path} is damaged or incomplete ({type(error).__name__}: {error}).") from error
-    check_description(checkpoint.model, path)
     return checkpoint
 
 

@@ -19,9 +19,10 @@ OPTIMIZERS.register_module(module=Muon)
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class GroupedOptimWrapperConstructor:
-    """Decays kernels only, and multiplies the rate of the parts named in ``paramwise_cfg["lr_mult"]``.
+    """Decays kernels only, and marks those before the head for Muon, which other optimizers ignore.
 
-    mmengine's own constructor makes a group of each parameter, which defeats a fused optimizer.
+    ``paramwise_cfg["lr_mult"]`` maps the start of a parameter's name, such as ``backbone``, to a factor on its rate.
+    mmengine's own constructor makes a group of each parameter, which keeps an optimizer from batching its work.
     """
 
     def __init__(self, optim_wrapper_cfg: dict[str, Any], paramwise_cfg: dict[str, Any] | None = None) -> None:

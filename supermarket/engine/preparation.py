@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from mmengine.config import Config
-from mmengine.dist import barrier, get_world_size, is_distributed
+from mmengine.dist import barrier, get_world_size, is_distributed, is_main_process
 
-from supermarket.compat.cpu_training import join_process_group, make_runner_use
+from supermarket.compat.cpu_training import ddp_settings, join_process_group, make_runner_use
 from supermarket.engine import hardware
 from supermarket.engine.config_files import SHIPPED_CONFIGS
 from supermarket.engine.loading import read_checkpoint
@@ -21,6 +21,7 @@ from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.dataset import open_dataset
 from supermarket.formats.paths import absolute
 from supermarket.messages import show_messages
+from supermarket.models.anchors import COCO_ANCHORS
 from supermarket.runtime.predictor import check_img_size
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class _Filler:
         self.config = config
         for key, value in config.get("derived", ()):
             if self.get(key) == value:
-                config.merge_from_dict({key: None})
+                self._set(key, None)
         config.derived = []
 
     def get(self, key: str) -> Any:
@@ -52,10 +53,14 @@ class _Filler:
             self.config,
         )
 
+    def _set(self, key: str, value: Any) -> None:
+        parent, _, name = key.rpartition(".")
+        (self.get(parent) if parent else self.config)[name] = value
+
     def fill(self, key: str, value: Any) -> Any:
         """The key's value after filling."""
         if self.get(key) is None and value is not None:
-            self.config.merge_from_dict({key: copy.deepcopy(value)})
+            self._set(key, copy.deepcopy(value))
             self.config.derived.append((key, self.get(key)))
         return value if self.get(key) is _MISSING else self.get(key)
 
@@ -86,6 +91,9 @@ def prepare_config(config: Config) -> Config:
     _apply_schedule(filler, schedule)
     _choose_classes(filler)
     _choose_start(filler, work_dir)
+    levels = len(config.model.bbox_head.get("anchors") or COCO_ANCHORS)
+    for dataset in _DATASETS:
+        filler.fill(f"{dataset}.stride", max(32, 4 * 2**levels))
     return config
 
 
@@ -96,10 +104,7 @@ def _fit_machine(filler: _Filler) -> None:
     join_process_group(device)
     config.launcher = "pytorch" if is_distributed() else "none"
     if is_distributed():
-        filler.fill(
-            "model_wrapper_cfg",
-            {"device_ids": [device.index] if device.type == "cuda" else None, "broadcast_buffers": False},
-        )
+        filler.fill("model_wrapper_cfg", ddp_settings(device))
     mixed = hardware.use_mixed_precision(config.precision, device)
     wrapper = {"cuda": "AmpOptimWrapper", "cpu": "CpuAmpOptimWrapper"}[device.type] if mixed else "OptimWrapper"
     filler.fill("optim_wrapper.type", wrapper)
@@ -129,7 +134,7 @@ def _choose_data(filler: _Filler, work_dir: Path) -> Mapping[str, Any]:
     logger.info(
         "No data given: using a drawn demo store (%s) and the demo schedule. Pass --data for your photos.", folder
     )
-    if config.get("launcher") == "none" or torch.distributed.get_rank() == 0:
+    if is_main_process():
         write_demo_store(folder, **config.demo_store)
     barrier()
     filler.spread("data", str(folder / "data.yaml"))

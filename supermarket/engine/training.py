@@ -40,7 +40,7 @@ def train(config: str | Path | Config, options: Mapping[str, Any] | None = None)
         options = {**saved_options(work_dir), **options}
     # An option beats the config, also where that sets the nested key.
     nested = {
-        key: None for setting in options for key in NESTED_KEYS.get(setting, ()) if key.partition(".")[0] in config
+        key: None for setting in options for key in NESTED_KEYS.get(setting, ()) if config.get(key.partition(".")[0])
     }
     merge_options(config, {**nested, **options})
     config.derived = [(key, value) for key, value in config.get("derived", ()) if key not in options]

@@ -70,7 +70,7 @@ def _draw_threshold_curves(axes: Axes, report: DetectionReport, conf: float) -> 
         axes.plot(report.matches.scores, curve, label=name)
     axes.axvline(conf, color="k", linestyle=":", label=f"best F1 at {conf:.2f}")
     axes.set(xlabel="confidence", xlim=(0, 1), ylim=(0, 1.02), title="Counting, one box per object")
-    axes.legend(loc="upper right")
+    axes.legend(loc="lower left")
 
 
 def _draw_confusion(axes: Axes, report: DetectionReport, conf: float) -> None:

@@ -25,7 +25,7 @@ class Conv(nn.Module):
             raise UserError(f"The activation must be SiLU, ReLU or HardSwish, not {activation!r}.")
         self.conv = nn.Conv2d(in_channels, channels, kernel_size, stride, (kernel_size - 1) // 2, bias=False)
         # Official weights were trained with this epsilon.
-        self.norm: nn.Module = nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
+        self.norm: nn.Module = nn.BatchNorm2d(channels, eps=1e-3)
         self.activation: Any = ACTIVATIONS[activation.lower()](inplace=activation.lower() == "relu")
 
     def forward(self, x: Tensor) -> Tensor:

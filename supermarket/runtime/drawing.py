@@ -23,7 +23,10 @@ _LEGEND_BACKGROUND = (32, 32, 32)
 
 def class_colour(class_id: int) -> Colour:
     """A bright BGR colour. Golden-ratio steps keep neighbouring ids far apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, (0.9, 0.55, 0.75)[class_id % 3], 1)
+    hue = (0.3 + class_id * 0.618034) % 1
+    # Full blue is too dark to carry black text.
+    saturation = (0.9, 0.55, 0.75)[class_id % 3] * (0.6 if 0.6 < hue < 0.8 else 1)
+    red, green, blue = colorsys.hsv_to_rgb(hue, saturation, 1)
     return round(blue * 255), round(green * 255), round(red * 255)
 
 
@@ -54,7 +57,7 @@ def draw_boxes(
 ) -> None:
     """Draw in place. Each box gets the longest tag that fits in it: name and score, name, class number or none."""
     size = max(10, round(max(picture.shape) / 85))
-    thickness = max(1, round(max(picture.shape) / 700))
+    thickness = max(1, round(max(picture.shape) / 500))
     corners = boxes_xyxy.clip(0).round().astype(int).tolist()
     for (x0, y0, x1, y1), class_id in zip(corners, class_ids.tolist(), strict=True):
         cv2.rectangle(picture, (x0, y0), (x1, y1), class_colour(class_id), thickness)

@@ -1,5 +1,7 @@
 # Every None is filled in from the top-level settings, the data and the machine.
-_dataset = dict(type="DetectionDataset", path=None, img_size=None, class_names=None, leave_out=None, cache_gb=2.0)
+_dataset = dict(
+    type="DetectionDataset", path=None, img_size=None, stride=None, class_names=None, leave_out=None, cache_gb=2.0
+)
 _loader = dict(
     batch_size=None,
     num_workers=None,

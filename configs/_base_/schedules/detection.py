@@ -1,7 +1,7 @@
 # The values of the settings that a config and the command leave as None: `full` with data, `demo` without.
 schedules = dict(
     full=dict(epochs=100, img_size=640, batch_size=16, augmentation="low"),
-    demo=dict(epochs=20, img_size=320, batch_size=8, augmentation="low"),
+    demo=dict(epochs=6, img_size=320, batch_size=8, augmentation="low"),
 )
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=None, val_interval=1)
@@ -10,7 +10,6 @@ optim_wrapper = dict(
     type=None,  # from `precision` and the device
     constructor="GroupedOptimWrapperConstructor",
     optimizer=dict(type="Muon", lr=0.002, weight_decay=0.05),
-    paramwise_cfg=dict(lr_mult=dict(bbox_head=1.0)),
 )
 param_scheduler = dict(type="WarmupDecayLR", by_epoch=False, warmup=0.03, hold=0.3, final=0.01)
 
