@@ -4,28 +4,23 @@ The peer runs from a checkout and an environment of its own, on a copy of the da
 """
 
 import argparse
-import contextlib
 import csv
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import matplotlib
-import psutil
 import yaml
+from harness import add_peer_arguments, measure, peer_environment
 
 REPOSITORY = Path(__file__).parents[1]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, required=True, help="a checkout of ultralytics/yolov5")
-    parser.add_argument("--peer-python", type=Path, required=True, help="a Python that has the peer's requirements")
+    add_peer_arguments(parser)
     parser.add_argument("--data", type=Path, required=True, help="a data.yaml whose photos lie in or below its folder")
     parser.add_argument("--weights", type=Path, required=True, help="an official file, such as yolov5n.pt")
     parser.add_argument("--size", default="n", choices=list("nsmlx"))
@@ -36,34 +31,11 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(command: list[object], log: Path, environment: dict[str, str]) -> tuple[float, float]:
-    """Wall seconds, and the peak GB of the process and its workers, counting shared pages once."""
-    offline = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
-    started, peak = time.perf_counter(), 0
-    with log.open("w") as output:
-        process = psutil.Popen(
-            [*offline, *map(str, command)], stdout=output, stderr=output, cwd=log.parent, env=os.environ | environment
-        )
-        while True:
-            try:
-                status = process.wait(timeout=1)
-                break
-            except psutil.TimeoutExpired:
-                with contextlib.suppress(psutil.Error):
-                    family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(member.memory_full_info().pss for member in family))
-    if status:
-        sys.exit(f"{command} failed:\n{log.read_text()[-2000:]}")
-    return time.perf_counter() - started, peak / 1e9
-
-
 def run_peer(arguments: argparse.Namespace, shared: list[object], scratch: Path) -> tuple[float, float, float]:
-    # The peer would download this font.
-    shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), scratch / "Arial.ttf")
-    environment = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
-    environment |= dict.fromkeys(("YOLOV5_CONFIG_DIR", "YOLO_CONFIG_DIR"), str(scratch))
-    script = [arguments.peer_python.absolute(), arguments.peer.absolute() / "train.py"]
-    cost = measure([*script, *shared, "--project", scratch, "--name", "peer"], scratch / "peer.log", environment)
+    script = [arguments.peer_python, arguments.peer / "train.py"]
+    cost = measure(
+        [*script, *shared, "--project", scratch, "--name", "peer"], scratch / "peer.log", peer_environment(scratch)
+    )
     with (scratch / "peer/results.csv").open() as results:
         return *cost, max(float(row["metrics/mAP_0.5:0.95"]) for row in csv.DictReader(results, skipinitialspace=True))
 

@@ -5,7 +5,7 @@ _base_ = [
     "./_base_/default_runtime.py",
 ]
 
-data = None  # a YOLO data.yaml or COCO JSON; None draws the demo store
+data = None  # a data.yaml, a COCO JSON file or a labelled folder; None draws the demo store
 weights = None  # a checkpoint or an official YOLOv5 .pt file; None starts from scratch
 class_names = None  # the classes to train; None takes all of the data's
 

@@ -1,5 +1,6 @@
 """Small datasets and other helpers that several test files use."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -91,3 +92,24 @@ def coco_truth(records, class_count):
 
 def xywh(box):
     return [float(box[0]), float(box[1]), float(box[2] - box[0]), float(box[3] - box[1])]
+
+
+def voc_xml(objects=(("milk", (10, 20, 40, 60)),), size=(200, 100), filename="a.jpg"):
+    entry = (
+        "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+    )
+    header = f"<filename>{filename}</filename>\n<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return "\n".join(["<annotation>", header, *(entry.format(name, *box) for name, box in objects), "</annotation>"])
+
+
+def shape(kind, points, label="milk", **more):
+    return {"label": label, "shape_type": kind, "points": points, **more}
+
+
+def labelme_json(shapes, size=(200, 100), **more):
+    document = {"shapes": shapes, "imagePath": "a.jpg", "imageWidth": size[0], "imageHeight": size[1], **more}
+    return json.dumps(document, indent=1)
+
+
+def encoded_png(pixels):
+    return base64.b64encode(cv2.imencode(".png", pixels)[1]).decode()

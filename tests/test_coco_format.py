@@ -47,12 +47,12 @@ def test_another_datasets_file_next_door_is_not_taken(tmp_path):
     assert read_split(tmp_path / "north/train.json", "val").source == tmp_path / "north/val.json"
 
 
-def test_a_file_that_names_no_split_is_scored_but_not_trained_on(tmp_path):
+def test_a_file_that_names_no_split_is_never_both_train_and_val(tmp_path):
     write_photo(tmp_path / "a.jpg")
     path = write_text(tmp_path / "labels.json", json.dumps(document()))
-    assert read_split(path, "val").box_count == 1
-    with pytest.raises(UserError, match="has no train split"):
-        read_split(path, "train")
+    assert read_split(path, "all").box_count == read_split(tmp_path, "train").box_count == 1
+    with pytest.raises(UserError, match="two different labelled photos"):
+        read_split(path, "val")
 
 
 def test_categories_are_matched_by_name(tmp_path):
@@ -94,7 +94,7 @@ def test_boxes_drawn_before_exif_rotation_turn_with_the_photo(tmp_path):
         (document(annotation={"bbox": [1, 2, 3]}), "needs a bbox of four numbers"),
         (document(annotation={"bbox": [1, 2, float("nan"), 4]}), "finite number"),
         (document([(2, "a"), (2, "b")]), "share an id"),
-        ([1], "not a COCO file"),
+        ([1], "not a COCO or labelme file"),
     ],
 )
 def test_bad_file(tmp_path, val, cause):
@@ -105,4 +105,4 @@ def test_bad_file(tmp_path, val, cause):
 def test_real_export_has_fifteen_empty_boxes(shared_data):
     splits = [read_split(shared_data / "snacks", split) for split in ("train", "val")]
     assert [len(split.records) for split in splits] == [25, 12]
-    assert sum(split.repairs["dropped for having no area"] for split in splits) == 15
+    assert sum(split.notes["boxes dropped for having no area"] for split in splits) == 15

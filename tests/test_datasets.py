@@ -1,5 +1,3 @@
-import shutil
-
 import cv2
 import numpy as np
 import pytest
@@ -13,7 +11,6 @@ from supermarket.datasets.demo import write_demo_store
 from supermarket.datasets.demo.scene import GOODS, draw_scene
 from supermarket.datasets.samplers import Ticket
 from supermarket.engine import load_config
-from supermarket.errors import UserError
 from supermarket.formats.dataset import read_split
 
 
@@ -52,7 +49,8 @@ def test_a_turned_box_encloses_its_pixels(seed):
 
 def test_mixup_blends_pixels_and_keeps_both_sets_of_boxes(blocks):
     photos, mixup = dataset(blocks), MixUp([RandomAffine()], prob=1)
-    sample = RandomAffine()(photos.plain_sample(0))
+    setting = {"input_size": 192, "mixing": True, "partners": [photos.plain_sample(1)]}
+    sample = RandomAffine()({**photos.plain_sample(0), **setting})
     np.random.seed(0)
     mixed = mixup(dict(sample))
     assert len(mixed["gt_bboxes"]) == 8 and np.array_equal(mixed["gt_bboxes"][:4], sample["gt_bboxes"])
@@ -72,21 +70,11 @@ def test_hsv_stays_within_its_limits():
 @pytest.mark.parametrize("preset", ["low", "medium", "high"])
 def test_a_ticket_decides_the_sample_with_or_without_the_cache(blocks, preset):
     pipeline = load_config(NANO).augmentations[preset]
-    cached, uncached = dataset(blocks, pipeline), dataset(blocks, pipeline, cache_gb=0)
+    cached, uncached = dataset(blocks, pipeline), dataset(blocks, pipeline, cache="none")
     assert cached.photos.cached and not uncached.photos.cached
     for seed in range(10):
         np.testing.assert_equal(cached[Ticket(3, seed, True)], uncached[Ticket(3, seed, True)])
     assert not np.array_equal(cached[Ticket(3, 0, True)]["img"], cached[Ticket(3, 1, True)]["img"])
-
-
-@pytest.mark.parametrize("cache_gb", [0, 1])
-def test_truncated_photos_are_all_named_before_training(blocks, tmp_path, cache_gb):
-    shutil.copytree(blocks.parent, tmp_path, dirs_exist_ok=True)
-    for name in ("3.png", "7.png"):
-        path = tmp_path / "images/train" / name
-        path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(UserError, match=r"Truncated or damaged: .*3\.png, .*7\.png"):
-        dataset(tmp_path, cache_gb=cache_gb)
 
 
 def test_processes_share_an_epoch_evenly():
@@ -111,7 +99,7 @@ def test_the_demo_store_is_crowded_long_tailed_and_seeded(tmp_path):
     assert len(counts) >= 20 and counts.max() >= 20 * counts.min() > 0
     assert min(len(record.labels) for record in train.records) >= 30
     assert sizes.max(axis=1).min() < 20 and (sizes[:, 0] / sizes[:, 1]).max() > 4.5
-    assert not any(train.repairs.values())
+    assert not train.notes
     masks = [cv2.imread(str(mask), cv2.IMREAD_UNCHANGED) for mask in path.parent.glob("masks/train/*.png")]
     assert np.unique(masks).tolist() == [0, 1, 2, 3] and np.shape(masks) == (60, 480, 640)
 

@@ -1,11 +1,13 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from support import write_photo
 
 from supermarket.errors import UserError
-from supermarket.formats.image_header import read_header
-from supermarket.formats.images import images_under, read_image
+from supermarket.formats.dataset import Dataset
+from supermarket.formats.images import check_whole, images_under, read_header, read_image
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
@@ -22,7 +24,8 @@ def test_pixels_and_header_agree_on_exif_rotation(tmp_path, suffix, orientation)
             assert np.abs(image.astype(int) - np.array(ImageOps.exif_transpose(stored))).max() < 20
         rows, columns = np.nonzero(image[..., 0] > 127)
         expected = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
-        assert header.boxes_upright(np.array([[16, 16, 48, 32]])).tolist() == [expected]
+        assert np.sort(header.points_upright(np.array([[16, 16], [48, 32]])), axis=0).ravel().tolist() == expected
+        assert np.array_equal(header.pixels_upright(pixels[..., 0]) > 127, image[..., 0] > 127)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
@@ -33,6 +36,29 @@ def test_truncated_image_is_named(tmp_path, suffix, share, shrink):
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(UserError, match=rf"cut\.{suffix}: it is truncated"):
         read_image(path, shrink)
+    with pytest.raises(UserError, match=rf"cut\.{suffix}: it is truncated"):
+        check_whole(path)
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_an_image_past_the_pixel_limit_is_refused_from_its_header(tmp_path, side):
+    path = write_photo(tmp_path / "huge.bmp")
+    path.write_bytes(path.read_bytes()[:18] + struct.pack("<ii", side, side) + path.read_bytes()[26:])
+    for read in (read_header, read_image):
+        with pytest.raises(UserError, match=r"huge\.bmp: it has more than the limit of 250 megapixels"):
+            read(path)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("a.txt", 64), ("a.xml", 64), ("a.json", 256), ("train.json", 2048)])
+def test_a_label_file_past_its_limit_is_refused_unread(tmp_path, name, limit):
+    write_photo(tmp_path / "a.jpg")
+    (tmp_path / "classes.txt").write_text("milk")
+    with (tmp_path / name).open("wb") as sparse:
+        sparse.write(b'{"categories": ' * (name == "train.json"))
+        sparse.truncate((limit + 1) * 2**20)
+    with pytest.raises(UserError, match=rf"{name} has {limit + 1} MB; the limit .* is {limit} MB"):
+        Dataset(tmp_path).split("all")
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK"])

@@ -6,7 +6,7 @@ from support import write_photo, write_text
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import read_split
-from supermarket.formats.yolo import parse_row
+from supermarket.formats.yolo_labels import parse_row
 
 CLEAN = "0 0.25 0.5 0.1 0.2\n1 0.75 0.25 0.2 0.1\n"
 BOXES = [[40, 40, 60, 60], [130, 20, 170, 30]]
@@ -42,7 +42,7 @@ def test_faulty_boxes_are_repaired_and_counted(tmp_path):
     assert split.records[0].boxes == pytest.approx(np.array([*BOXES, [180, 40, 200, 60]]))
     assert split.summary() == (
         "train: 1 photos (0 background), 3 boxes; "
-        "1 clipped to the image; 1 dropped for having no area; 2 dropped as duplicates"
+        "2 duplicate boxes dropped; 1 boxes dropped for having no area; 1 boxes clipped to the image"
     )
 
 
@@ -50,7 +50,7 @@ def test_faulty_boxes_are_repaired_and_counted(tmp_path):
     ("row", "cause"),
     [
         ("0 50 50 20 20", "looks like pixels"),
-        ("2 0.5 0.5 0.1 0.1", "class 2 is not in 'names'"),
+        ("2 0.5 0.5 0.1 0.1", "class 2 is not in the list"),
         ("-1 0.5 0.5 0.1 0.1", "class -1"),
         ("0.5 0.5 0.5 0.1 0.1", "class 0.5"),
         ("0 0,5 0,5 0,1 0,1", "decimal points"),
@@ -136,19 +136,19 @@ def test_labels_follow_the_upright_photo(tmp_path):
 @given(st.lists(st.floats(0, 1), min_size=4, max_size=4))
 def test_a_box_and_its_polygon_agree(values):
     (x0, x1), (y0, y1) = sorted(values[:2]), sorted(values[2:])
-    box = parse_row(f"3 {(x0 + x1) / 2} {(y0 + y1) / 2} {x1 - x0} {y1 - y0}", 4)
-    assert box == pytest.approx((3, x0, y0, x1, y1), abs=1e-9)
-    assert parse_row(f"3 {x1} {y0} {x0} {y0} {x0} {y1} {x1} {y1}", 4) == pytest.approx(box, abs=1e-9)
+    box = parse_row(f"3 {(x0 + x1) / 2} {(y0 + y1) / 2} {x1 - x0} {y1 - y0}", "abcd").box
+    assert box == pytest.approx((x0, y0, x1, y1), abs=1e-9)
+    assert parse_row(f"3 {x1} {y0} {x0} {y0} {x0} {y1} {x1} {y1}", "abcd").box == pytest.approx(box, abs=1e-9)
 
 
 @given(st.lists(st.sampled_from(["0", "1", "0.5", "-0.1", "1e999", "nan", "x", "7", "0,5"]), min_size=1, max_size=9))
 def test_any_row_is_sound_or_refused(words):
     try:
-        label, *corners = parse_row(" ".join(words), 2)
+        name, corners, *_ = parse_row(" ".join(words), "ab")
     except ValueError as error:
         assert str(error).startswith(("expected", "class", "a coordinate")) or "pixels" in str(error)
     else:
-        assert label in (0, 1) and np.abs(corners).max() < 3
+        assert name in "ab" and np.abs(corners).max() < 3
 
 
 def test_real_exports(shared_data):

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from supermarket import __version__
-from supermarket.cli import predict, test, train
+from supermarket.cli import data, predict, test, train
 from supermarket.errors import UserError
 
-_COMMANDS = {"train": train, "test": test, "predict": predict}
+_COMMANDS = {"train": train, "test": test, "predict": predict, "data": data}
 _HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
 
 

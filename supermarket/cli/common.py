@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 MODEL_HELP = "a checkpoint or an official YOLOv5 .pt file"
-DATA_HELP = "a YOLO data.yaml, a COCO JSON file, or the folder that holds them"
+DATA_HELP = "a data.yaml, a COCO JSON file, or a folder of labelled photos"
 
 
 def add_shared_arguments(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", help="a config whose custom_imports, data, img_size and device apply")
     parser.add_argument("model", type=Path, help=MODEL_HELP)
     parser.add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: what the model was trained on")
-    parser.add_argument("--split", default="val", help="train, val (default) or test")
+    parser.add_argument("--split", default="val", help="train, val (default), test or all")
     parser.add_argument("--tta", action="store_true", help="add a mirrored pass")
     parser.add_argument("--out", type=Path, metavar="METRICS.json", help="default: work_dirs/test/MODEL_SPLIT.json")
     add_shared_arguments(parser)

@@ -1,24 +1,29 @@
 """A labelled dataset, in any format that ``supermarket.formats`` reads, for the Runner."""
 
 import logging
-import os
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmdet.structures import DetDataSample
 from mmengine.dataset import BaseDataset
+from torch.utils.data import get_worker_info
 
 from supermarket.datasets.photo_store import PhotoStore
+from supermarket.datasets.rarity import repeat_factors
 from supermarket.datasets.samplers import Ticket
 from supermarket.evaluation.detection import scoring_protocol
 from supermarket.formats.dataset import read_split
 from supermarket.formats.records import Record
+from supermarket.parallel import map_in_threads
 from supermarket.registry import DATASETS
 from supermarket.runtime.letterbox import Letterbox, scaled_size
 
 logger = logging.getLogger(__name__)
+Sample = dict[str, Any]
+_FEWEST_PARTNERS = 4
 
 
 @DATASETS.register_module()
@@ -26,7 +31,8 @@ class DetectionDataset(BaseDataset):
     """Training samples pass through ``pipeline``; with ``test_mode`` they are letterboxed as in prediction.
 
     A pipeline gets mmdet's keys: ``img`` (BGR, its longer side ``img_size``), ``gt_bboxes`` (``x0, y0, x1, y1``) and
-    ``gt_bboxes_labels``. It also gets ``dataset``, ``input_size`` and ``mixing``, which is false in the last epochs.
+    ``gt_bboxes_labels``. It also gets ``input_size``, ``mixing``, which is false in the last epochs, and ``partners``
+    to mix in. Those are the batch's other photos, so a mosaic costs one decoding and not four.
     The global random generators are seeded for each sample.
     """
 
@@ -39,62 +45,95 @@ class DetectionDataset(BaseDataset):
         leave_out: Sequence[str] = (),
         pipeline: Sequence[Any] = (),
         stride: int = 32,
-        cache_gb: float = 2.0,
+        cache: str = "ram",
+        cache_ram_gb: float = 2.0,
+        rarity_power: float = 0.0,
         test_mode: bool = False,
     ) -> None:
         self.img_size, self.stride = img_size, stride
-        self._split = read_split(path, split, class_names, leave_out)
-        self.protocol = scoring_protocol(self._split)
-        cache_bytes = cache_gb * 2**30 / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        self.photos = PhotoStore(self._split.records, img_size, cache_bytes, exact=test_mode)
-        logger.info("%s", self._split.summary())
-        if cache_gb and not self.photos.cached:
-            logger.info(
-                "Its %.1f GB of pixels exceed cache_gb, so photos are read as needed.", self.photos.size_bytes / 2**30
-            )
-        super().__init__(metainfo={"classes": self._split.class_names}, pipeline=list(pipeline), test_mode=test_mode)
+        self._split = photos = read_split(path, split, class_names, leave_out)
+        logger.info("%s", photos.summary())
+        self.protocol = scoring_protocol(photos)
+        self.photos = PhotoStore(photos, img_size, test_mode, cache, cache_ram_gb)
+        self.photos_per_class = photos.photos_per_class()
+        self.photo_weights = repeat_factors(
+            [record.labels for record in photos.records], self.photos_per_class, rarity_power
+        )
+        super().__init__(metainfo={"classes": photos.class_names}, pipeline=list(pipeline), test_mode=test_mode)
         # From here on records are serialised in one array, which workers read without copying pages.
         del self._split
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        return [{"record": record} for record in self._split.records]
+        # Bytes and text pickle ten times as fast as arrays and paths.
+        return [
+            {
+                "img_path": str(record.image),
+                "size_wh": record.size_wh,
+                "arrays": (record.boxes.tobytes(), record.labels.tobytes(), record.crowd.tobytes()),
+            }
+            for record in self._split.records
+        ]
 
     def record(self, index: int) -> Record:
-        return self.get_data_info(index)["record"]
+        info = self.get_data_info(index)
+        boxes, labels, crowd = map(np.frombuffer, info["arrays"], (np.float32, np.int64, bool))
+        return Record(Path(info["img_path"]), info["size_wh"], boxes.reshape(-1, 4), labels, crowd)
 
     def letterbox(self, index: int) -> Letterbox:
-        return Letterbox.fit(self.record(index).size_wh, self.img_size, self.stride)
+        return Letterbox.fit(self.get_data_info(index)["size_wh"], self.img_size, self.stride)
 
-    def scaled_labels(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """A photo's boxes at the training size, and their classes. Crowd regions are not trained on."""
+    def plain_sample(self, index: int) -> Sample:
+        """A photo and its labels at the training size. Its pixels may be the cache's own."""
         record = self.record(index)
-        scale = np.divide(scaled_size(record.size_wh, self.img_size) * 2, record.size_wh * 2, dtype=np.float32)
-        return record.boxes[~record.crowd] * scale, record.labels[~record.crowd]
-
-    def plain_sample(self, index: int) -> dict[str, Any]:
-        boxes, labels = self.scaled_labels(index)
-        input_size = self.img_size + -self.img_size % self.stride
         return {
             "img": self.photos[index],
-            "gt_bboxes": boxes,
-            "gt_bboxes_labels": labels,
-            "dataset": self,
-            "input_size": input_size,
-            "mixing": True,
+            "gt_bboxes": scaled_boxes(record, self.img_size),
+            "gt_bboxes_labels": record.labels[~record.crowd],
         }
 
-    def __getitem__(self, ticket: Ticket | int) -> dict[str, Any]:
-        if not isinstance(ticket, Ticket):
-            return self._test_sample(ticket) if self.test_mode else self[Ticket(ticket, np.random.randint(2**31), True)]
+    def __getitem__(self, ticket: Ticket | int) -> Sample:
+        return self.__getitems__([ticket])[0]
+
+    def __getitems__(self, wanted: Sequence[Any]) -> list[Sample]:
+        """A batch, of indices or a ``TicketSampler``'s tickets. Without workers, threads decode its photos."""
+        mapped: Any = map if self.photos.cached or get_worker_info() else map_in_threads
+        if self.test_mode:
+            return list(mapped(self._test_sample, wanted))
+        tickets = [
+            item if isinstance(item, Ticket) else Ticket(item, np.random.randint(2**31), True) for item in wanted
+        ]
+        lacking = max(0, _FEWEST_PARTNERS - len(tickets)) if tickets[0].mixing else 0
+        extra = np.random.default_rng(tickets[0].seed).integers(len(self), size=lacking).tolist()
+        plain = list(mapped(self.plain_sample, [*(ticket.photo for ticket in tickets), *extra]))
+        return [self._augmented(ticket, plain[at], plain[:at] + plain[at + 1 :]) for at, ticket in enumerate(tickets)]
+
+    def _augmented(self, ticket: Ticket, plain: Sample, partners: list[Sample]) -> Sample:
         np.random.seed(ticket.seed)
         random.seed(ticket.seed)
-        sample = self.pipeline({**self.plain_sample(ticket.photo), "mixing": ticket.mixing})
-        return {key: sample[key] for key in ("img", "gt_bboxes", "gt_bboxes_labels")}
+        setting = {
+            "input_size": self.img_size + -self.img_size % self.stride,
+            "mixing": ticket.mixing,
+            "partners": partners,
+        }
+        sample = self.pipeline({**{key: value.copy() for key, value in plain.items()}, **setting})
+        return {key: sample[key] for key in plain}
 
-    def _test_sample(self, index: int) -> dict[str, Any]:
+    def _test_sample(self, index: int) -> Sample:
         record, letterbox = self.record(index), self.letterbox(index)
         sample = DetDataSample(
             metainfo={"img_id": index, "img_path": str(record.image), "ori_shape": record.size_wh[::-1]}
         )
         sample.set_data({"record": record, "letterbox": letterbox, "protocol": self.protocol})
         return {"img": letterbox.apply(self.photos[index]), "data_sample": sample}
+
+
+def scaled_boxes(record: Record, img_size: int) -> np.ndarray:
+    """A photo's boxes at the training size. Crowd regions are not trained on."""
+    return record.boxes[~record.crowd] * np.divide(
+        scaled_size(record.size_wh, img_size) * 2, record.size_wh * 2, dtype=np.float32
+    )
+
+
+def scaled_box_sizes(records: Iterable[Record], img_size: int) -> np.ndarray:
+    boxes = np.concatenate([scaled_boxes(record, img_size) for record in records])
+    return np.maximum(boxes[:, 2:] - boxes[:, :2], 1)

@@ -1,64 +1,129 @@
-"""A split's photos at the training size."""
+"""A split's photos at the training size, decoded once where they fit in memory or on disk."""
 
-from collections.abc import Sequence
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
+import platformdirs
+import psutil
+from filelock import FileLock
 
 from supermarket.errors import UserError
-from supermarket.formats.images import UnreadableImageError, read_image
-from supermarket.formats.records import Record
+from supermarket.files import replacing
+from supermarket.formats.images import UnreadableImageError, check_whole, read_image
+from supermarket.formats.records import Split
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 from supermarket.runtime.letterbox import resize, scaled_size
 
+logger = logging.getLogger(__name__)
+CACHES = ("ram", "disk", "none")
 _MOST_NAMED = 5
+# Part of a disk cache's name. Raise it when decoding or resizing changes.
+_CACHE_VERSION = 1
 
 
 class PhotoStore:
-    """Decodes every photo up front, so that a damaged one stops the run before it starts.
+    """Checks every photo up front, so that a truncated one stops the run before it starts.
 
-    If all fit in ``cache_bytes`` they stay in one array, which forked workers share.
+    A cache is one array, which forked workers share: in RAM up to ``ram_gb``, or mapped from the user's cache folder.
     ``exact`` decodes at full size, as prediction does; otherwise large JPEGs are decoded smaller.
     """
 
-    def __init__(self, records: Sequence[Record], img_size: int, cache_bytes: float, exact: bool) -> None:
-        self._paths = np.array([str(record.image) for record in records])
-        self._sizes_wh = np.array([scaled_size(record.size_wh, img_size) for record in records])
-        self._shrink = np.array([1 if exact else max(record.size_wh) / img_size for record in records])
+    def __init__(self, split: Split, img_size: int, exact: bool, cache: str = "ram", ram_gb: float = 2) -> None:
+        if cache not in CACHES:
+            raise UserError(f"cache must be one of {', '.join(CACHES)}, not {cache!r}.")
+        # Arrays, because reading a Python object writes its reference count and so copies its page into each worker.
+        self._paths = np.array([os.fsencode(record.image) for record in split.records])
+        self._sizes_wh = np.array([scaled_size(record.size_wh, img_size) for record in split.records])
+        self._shrink = np.array([1 if exact else max(record.size_wh) / img_size for record in split.records])
         self._starts = np.concatenate([[0], (3 * self._sizes_wh.prod(axis=1)).cumsum()])
-        self.size_bytes = int(self._starts[-1])
-        self._pixels = np.empty(self.size_bytes, np.uint8) if self.size_bytes <= cache_bytes else None
-        checks = track(map_in_threads(self._admit, range(len(records))), "Reading photos", len(records))
-        unreadable = [path for path in checks if path]
-        if unreadable:
-            more = f" and {len(unreadable) - _MOST_NAMED} more" if len(unreadable) > _MOST_NAMED else ""
-            raise UserError(
-                f"Truncated or damaged: {', '.join(unreadable[:_MOST_NAMED])}{more}. Replace or remove them."
-            )
+        self._size = int(self._starts[-1])
+        self._pixels: np.ndarray | None = None
+        try:
+            if cache == "ram":
+                self._pixels = self._cache_in_ram(ram_gb)
+            elif cache == "disk":
+                self._pixels = self._cache_on_disk(_digest([_CACHE_VERSION, split.source, split.name, img_size, exact]))
+        except OSError as error:
+            logger.info("The %s photos are read as needed, not cached: %s.", split.name, error)
+        if self._pixels is None:
+            self._for_all_photos(lambda index: check_whole(self._path(index)), in_threads=False)
 
     @property
     def cached(self) -> bool:
         return self._pixels is not None
 
     def __getitem__(self, index: int) -> np.ndarray:
-        """BGR pixels that the caller may change."""
-        return self._slot(index).copy() if self.cached else self._decode(index)
+        """BGR pixels that the caller must not change."""
+        return self._decode(index) if self._pixels is None else self._slot(self._pixels, index)
+
+    def _path(self, index: int) -> Path:
+        return Path(os.fsdecode(self._paths[index]))
 
     def _decode(self, index: int) -> np.ndarray:
         width, height = self._sizes_wh[index].tolist()
-        return resize(read_image(Path(self._paths[index]), self._shrink[index]), (width, height))
+        return resize(read_image(self._path(index), self._shrink[index]), (width, height))
 
-    def _slot(self, index: int) -> np.ndarray:
-        assert self._pixels is not None
-        return self._pixels[self._starts[index] : self._starts[index + 1]].reshape(*self._sizes_wh[index, ::-1], 3)
+    def _slot(self, pixels: np.ndarray, index: int) -> np.ndarray:
+        return pixels[self._starts[index] : self._starts[index + 1]].reshape(*self._sizes_wh[index, ::-1], 3)
 
-    def _admit(self, index: int) -> str | None:
-        try:
-            if self.cached:
-                self._slot(index)[:] = self._decode(index)
-            else:
-                read_image(Path(self._paths[index]), shrink_up_to=8)
-        except UnreadableImageError:
-            return str(self._paths[index])
-        return None
+    def _filled(self, pixels: np.ndarray) -> np.ndarray:
+        self._for_all_photos(lambda index: np.copyto(self._slot(pixels, index), self._decode(index)), in_threads=True)
+        return pixels
+
+    def _cache_in_ram(self, ram_gb: float) -> np.ndarray:
+        room = min(ram_gb * 2**30, psutil.virtual_memory().available / 2) / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        if self._size > room:
+            raise OSError(
+                f"they need {self._size / 2**30:.2f} GB of RAM and may take {room / 2**30:.2f}. "
+                "Raise cache_ram_gb or set cache=disk, with --cfg-options"
+            )
+        return self._filled(np.empty(self._size, np.uint8))
+
+    def _cache_on_disk(self, purpose: str) -> np.ndarray:
+        """The file's name covers every photo's path, size and times, so any edit leads to a new one."""
+        folder = platformdirs.user_cache_path("supermarket", ensure_exists=True)
+        # The change time also moves when a copy keeps an old modification time.
+        states = (
+            (path, (state := os.stat(path)).st_size, state.st_mtime_ns, state.st_ctime_ns)
+            for path in self._paths.tolist()
+        )
+        file = folder / f"{purpose}-{_digest(states)}.pixels"
+        with FileLock(folder / f"{purpose}.lock"):
+            if not file.exists() or file.stat().st_size != self._size:
+                for stale in folder.glob(f"*{purpose}-*"):
+                    stale.unlink()
+                free = shutil.disk_usage(folder).free
+                if self._size > 0.8 * free:
+                    raise OSError(f"they need {self._size / 2**30:.2f} GB, and {folder} has {free / 2**30:.2f} free")
+                with replacing(file) as scratch:
+                    self._filled(np.memmap(scratch, np.uint8, "w+", shape=self._size))
+            return np.asarray(np.memmap(file, np.uint8, "r"))
+
+    def _for_all_photos(self, action: Callable[[int], object], in_threads: bool) -> None:
+        def attempt(index: int) -> str | None:
+            try:
+                action(index)
+            except UnreadableImageError:
+                return str(self._path(index))
+            return None
+
+        results = (map_in_threads if in_threads else map)(attempt, range(len(self._paths)))
+        unreadable = [path for path in track(results, "Reading photos", len(self._paths)) if path]
+        if unreadable:
+            more = f" and {len(unreadable) - _MOST_NAMED} more" if len(unreadable) > _MOST_NAMED else ""
+            raise UserError(
+                f"Truncated or damaged: {', '.join(unreadable[:_MOST_NAMED])}{more}. Replace or remove them."
+            )
+
+
+def _digest(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(ascii(part).encode())
+    return digest.hexdigest()[:20]

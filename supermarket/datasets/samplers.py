@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
+from supermarket.datasets.rarity import resample
 from supermarket.registry import DATA_SAMPLERS
 
 
@@ -25,10 +26,13 @@ class Ticket(NamedTuple):
 
 @DATA_SAMPLERS.register_module()
 class TicketSampler(Sampler[Ticket]):
-    """Shuffles by seed and epoch, and gives each process an equal share."""
+    """Draws an epoch by the dataset's ``photo_weights``, the seed and the epoch number.
 
-    def __init__(self, dataset: Sized, seed: int | None = None) -> None:
-        self.photo_count, self.seed = len(dataset), seed or 0
+    Every process draws the same list and takes its own equal share. Weights never change an epoch's length.
+    """
+
+    def __init__(self, dataset: Any, seed: int | None = None) -> None:
+        self.weights, self.seed = getattr(dataset, "photo_weights", np.ones(len(dataset))), seed or 0
         self.rank, self.world_size = get_dist_info()
         self.epoch, self.mixing = 0, True
 
@@ -36,11 +40,11 @@ class TicketSampler(Sampler[Ticket]):
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return math.ceil(self.photo_count / self.world_size)
+        return math.ceil(len(self.weights) / self.world_size)
 
     def __iter__(self) -> Iterator[Ticket]:
         random = np.random.default_rng([self.seed, self.epoch])
-        photos = np.resize(random.permutation(self.photo_count), len(self) * self.world_size)
+        photos = resample(self.weights, len(self) * self.world_size, random)
         seeds = random.integers(2**32, size=len(photos))
         share = slice(self.rank, None, self.world_size)
         for photo, seed in zip(photos[share].tolist(), seeds[share].tolist(), strict=True):

@@ -16,8 +16,9 @@ Sample = dict[str, Any]
 _SMALLEST_BOX_PX = 2
 
 
-def _another(sample: Sample) -> Sample:
-    return sample["dataset"].plain_sample(np.random.randint(len(sample["dataset"])))
+def _others(sample: Sample, count: int) -> list[Sample]:
+    """Samples of other photos. Their arrays are shared with the rest of the batch."""
+    return [{**sample, **sample["partners"][index]} for index in np.random.permutation(len(sample["partners"]))[:count]]
 
 
 def _with_labels_of(sample: Sample, parts: Sequence[Sample], image: np.ndarray) -> Sample:
@@ -35,7 +36,7 @@ class Mosaic:
     def __call__(self, sample: Sample) -> Sample:
         if not sample["mixing"] or np.random.random() >= self.prob:
             return sample
-        tiles = [sample, *(_another(sample) for _ in range(3))]
+        tiles = [sample, *_others(sample, 3)]
         tiles = [tiles[index] for index in np.random.permutation(4)]
         sizes_wh = np.array([tile["img"].shape[1::-1] for tile in tiles])
         shift = (np.random.uniform(-0.5, 0.5, 2) * sizes_wh.mean(axis=0)).astype(int)
@@ -94,7 +95,8 @@ class MixUp:
     def __call__(self, sample: Sample) -> Sample:
         if not sample["mixing"] or np.random.random() >= self.prob:
             return sample
-        other = self.pipeline(_another(sample))
+        (other,) = _others(sample, 1)
+        other = self.pipeline({**other, "img": other["img"].copy(), "gt_bboxes": other["gt_bboxes"].copy()})
         share = np.random.beta(32, 32)
         return _with_labels_of(
             sample, [sample, other], cv2.addWeighted(sample["img"], share, other["img"], 1 - share, 0)

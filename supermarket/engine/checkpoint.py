@@ -26,6 +26,7 @@ class Checkpoint:
     conf: float = Protocol.conf
     data: str | None = None
     leave_out: tuple[str, ...] = ()
+    photos_per_class: tuple[int, ...] = ()
     epoch: int = 0
     training: dict[str, Any] | None = field(default=None, repr=False)
 
@@ -40,7 +41,11 @@ class Checkpoint:
             "state_dict": self.state_dict,
             "preprocessing": {"img_size": self.img_size, "channel_order": "RGB", "pad_value": PAD_VALUE},
             "conf": self.conf,
-            "data": {"path": self.data, "leave_out": list(self.leave_out)},
+            "data": {
+                "path": self.data,
+                "leave_out": list(self.leave_out),
+                "photos_per_class": list(self.photos_per_class),
+            },
             "epoch": self.epoch,
             "training": self.training,
         }
@@ -68,6 +73,7 @@ class Checkpoint:
             conf=stored["conf"],
             data=stored["data"]["path"],
             leave_out=tuple(stored["data"]["leave_out"]),
+            photos_per_class=tuple(stored["data"]["photos_per_class"]),
             epoch=stored["epoch"],
             training=stored["training"],
         )

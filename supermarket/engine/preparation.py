@@ -18,7 +18,7 @@ from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.run_folder import LAST, RESOLVED_CONFIG, work_dir_of
 from supermarket.engine.transfer import check_same_size
 from supermarket.errors import UserError, did_you_mean
-from supermarket.formats.dataset import open_dataset
+from supermarket.formats.dataset import ALL, Dataset, no_boxes_message
 from supermarket.formats.paths import absolute
 from supermarket.messages import show_messages
 from supermarket.models.anchors import COCO_ANCHORS
@@ -30,6 +30,9 @@ _DATASETS = ("train_dataloader.dataset", "val_dataloader.dataset")
 NESTED_KEYS = {
     "data": [f"{dataset}.path" for dataset in _DATASETS],
     "img_size": [f"{dataset}.img_size" for dataset in _DATASETS],
+    "cache": [f"{dataset}.cache" for dataset in _DATASETS],
+    "cache_ram_gb": [f"{dataset}.cache_ram_gb" for dataset in _DATASETS],
+    "rarity_power": ["train_dataloader.dataset.rarity_power"],
     "epochs": ["train_cfg.max_epochs"],
     "batch_size": ["train_dataloader.batch_size", "val_dataloader.batch_size"],
 }
@@ -149,10 +152,15 @@ def _apply_schedule(filler: _Filler, schedule: Mapping[str, Any]) -> None:
             raise UserError(f"{name} must be a whole number from {least} up, not {config[name]!r}.")
     if settings["batch_size"] % get_world_size():
         raise UserError(f"The batch size, {settings['batch_size']}, must divide among {get_world_size()} processes.")
+    for name in ("cache_ram_gb", "rarity_power"):
+        if not isinstance(config[name], int | float) or not config[name] >= 0:
+            raise UserError(f"{name} must be a number from 0 up, not {config[name]!r}.")
     filler.spread("batch_size", settings["batch_size"] // get_world_size())
     filler.spread("epochs", settings["epochs"])
     check_img_size(filler.spread("img_size", settings["img_size"]))
     filler.fill("randomness.seed", config.seed)
+    for name in ("cache", "cache_ram_gb", "rarity_power"):
+        filler.spread(name, config[name])
     if settings["augmentation"] not in config.augmentations:
         raise UserError(
             f"augmentation must be one of {', '.join(config.augmentations)}, not {settings['augmentation']!r}."
@@ -162,21 +170,23 @@ def _apply_schedule(filler: _Filler, schedule: Mapping[str, Any]) -> None:
 
 def _choose_classes(filler: _Filler) -> None:
     config = filler.config
-    reader = open_dataset(str(config.train_dataloader.dataset.path))
-    chosen = config.class_names or reader.class_names
+    source = Dataset(str(config.train_dataloader.dataset.path))
+    if not source.class_names:
+        raise UserError(no_boxes_message(source.split(ALL), source))
+    chosen = config.class_names or source.class_names
     names = list(dict.fromkeys(map(str, chosen if isinstance(chosen, list | tuple) else [chosen])))
     for name in names:
-        if name not in reader.class_names:
+        if name not in source.class_names:
             raise UserError(
-                f"class_names lists {name!r}, which {reader.path} lacks.{did_you_mean(name, reader.class_names)}"
+                f"class_names lists {name!r}, which {source.path} lacks.{did_you_mean(name, source.class_names)}"
             )
     for dataset in _DATASETS:
         filler.fill(f"{dataset}.class_names", names)
-        filler.fill(f"{dataset}.leave_out", [name for name in reader.class_names if name not in names])
+        filler.fill(f"{dataset}.leave_out", [name for name in source.class_names if name not in names])
     count = filler.fill("model.bbox_head.num_classes", len(names))
     if count != len(names):
         raise UserError(
-            f"The config sets num_classes to {count}, but {reader.path} gives {len(names)} classes. "
+            f"The config sets num_classes to {count}, but {source.path} gives {len(names)} classes. "
             "Leave it out to follow the data, or list the classes to train in class_names."
         )
 

@@ -35,7 +35,7 @@ def score(
     photos = read_split(data, split, checkpoint.class_names, checkpoint.leave_out)
     logger.info("Testing %s on %s", model, photos.summary())
     report = evaluate(replace(predictor_of(checkpoint, model, device, img_size), tta=tta), photos)
-    metrics = report.to_dict()
+    metrics = report.to_dict(checkpoint.photos_per_class)
     logger.info("%s", format_table(metrics))
     write_json(out, metrics)
     plot_report(report, plots)

@@ -8,6 +8,7 @@ import numpy as np
 
 from supermarket.evaluation.average_precision import precision_table
 from supermarket.evaluation.counting import Matches, match
+from supermarket.evaluation.rarity import RARITIES, rarity_of
 from supermarket.formats.records import Record, Split
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
@@ -33,14 +34,18 @@ class DetectionReport:
             tuple(class_names), records, found, precision_table(records, found, count), match(records, found, count)
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of ``metrics.json``. Classes without boxes in the split count nowhere."""
+    def to_dict(self, training_photos: Sequence[int] = ()) -> dict[str, Any]:
+        """The contents of ``metrics.json``. Classes without boxes in the split count nowhere.
+
+        Each class's number of ``training_photos``, if known, gives the AP of frequent, common and rare classes.
+        """
         conf = self.matches.best_conf()
         confusion = self.matches.confusion(conf)
         hits, predicted, objects = confusion.diagonal()[:-1], confusion.sum(axis=0)[:-1], self.matches.objects_per_class
         return {
             "mAP": float(np.nanmean(self.precision)),
             "mAP50": float(np.nanmean(self.precision[0])),
+            **{f"mAP_{rarity}": self._mean_ap(training_photos, rarity) for rarity in RARITIES if training_photos},
             **_counting_scores(hits.sum(), predicted.sum(), objects.sum()),
             "conf": conf,
             "photos": len(self.records),
@@ -52,11 +57,18 @@ class DetectionReport:
                     "AP50": float(self.precision[0, :, index].mean()),
                     **_counting_scores(hits[index], predicted[index], objects[index]),
                     "boxes": int(objects[index]),
+                    **({"rarity": rarity_of(training_photos[index])} if training_photos else {}),
                 }
                 for index, name in enumerate(self.class_names)
                 if objects[index]
             },
         }
+
+    def _mean_ap(self, training_photos: Sequence[int], rarity: str) -> float | None:
+        chosen = np.array([rarity_of(count) == rarity for count in training_photos]) & (
+            self.matches.objects_per_class > 0
+        )
+        return float(self.precision[:, :, chosen].mean()) if chosen.any() else None
 
 
 def _counting_scores(hits: int, predicted: int, objects: int) -> dict[str, float]:
@@ -89,6 +101,11 @@ def format_table(metrics: dict[str, Any]) -> str:
     for name, scores in [*metrics["per_class"].items(), ("all", overall)]:
         lines.append(f"{scores['boxes']:>10}" + "".join(f"{scores[column]:>10.3f}" for column in columns) + f"  {name}")
     lines.append(f"Precision, recall and F1 are at confidence {metrics['conf']:.3f}, where F1 is best.")
+    by_rarity = [
+        f"{rarity} {metrics[f'mAP_{rarity}']:.3f}" for rarity in RARITIES if metrics.get(f"mAP_{rarity}") is not None
+    ]
+    if by_rarity:
+        lines.append(f"AP50-95 by rarity in training: {', '.join(by_rarity)}.")
     if metrics["capped_photos"]:
         lines.append(f"{metrics['capped_photos']} photos reached the cap on boxes, so their weakest were not scored.")
     return "\n".join(lines)

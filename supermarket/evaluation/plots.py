@@ -31,7 +31,7 @@ def _font_families() -> list[str]:
 
 
 @contextmanager
-def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
     # Without parse_math, a product named "$1 or $2" stays text.
     with matplotlib.rc_context({"font.family": _font_families(), "text.parse_math": False}):
         figure = Figure(figsize=(width, height), layout="constrained")
@@ -42,12 +42,12 @@ def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 def plot_report(report: DetectionReport, folder: Path) -> None:
     conf = report.matches.best_conf()
-    with _figure(folder / "pr_curves.png", 13, 5) as figure:
+    with figure_at(folder / "pr_curves.png", 13, 5) as figure:
         by_recall, by_conf = figure.subplots(1, 2)
         _draw_pr_curves(by_recall, report)
         _draw_threshold_curves(by_conf, report, conf)
     side = 4 + min(len(report.class_names), _MOST_CONFUSION_CLASSES) * 0.22
-    with _figure(folder / "confusion_matrix.png", side, side) as figure:
+    with figure_at(folder / "confusion_matrix.png", side, side) as figure:
         _draw_confusion(figure.subplots(), report, conf)
     write_image(folder / "predictions.jpg", _samples(report, conf))
 
@@ -124,7 +124,7 @@ def plot_history(history: Sequence[Mapping[str, float]], path: Path) -> None:
         "Training loss": [name for name in names if name.startswith("loss_")],
         "Validation": [name for name in names if name in ("mAP", "mAP50", "precision", "recall")],
     }
-    with _figure(path, 11, 4) as figure:
+    with figure_at(path, 11, 4) as figure:
         for axes, (title, series) in zip(figure.subplots(1, 2), panels.items(), strict=True):
             for name in series:
                 epochs = [epoch for epoch in history if name in epoch]

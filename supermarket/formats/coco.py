@@ -1,125 +1,171 @@
 """COCO datasets: one JSON file per split."""
 
-import json
+import glob
 import re
-from collections import Counter, defaultdict
-from functools import cached_property
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from hotcoco import mask as run_lengths
 
 from supermarket.errors import UserError
-from supermarket.formats.image_header import read_header
-from supermarket.formats.paths import absolute, spellings, written_path
-from supermarket.formats.records import Record, Split, repaired
+from supermarket.formats.findings import Findings
+from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
+from supermarket.formats.paths import SPELLINGS, SPLIT_WORD, SPLITS, absolute, split_named, written_path
+from supermarket.formats.reader import Reader
+from supermarket.formats.records import Split
+from supermarket.formats.shapes import Part, Shape, extent
+from supermarket.formats.sheets import Sheet, make_record, stated_size
+from supermarket.formats.text_files import EntryPlaces, read_json
+from supermarket.progress import track
 
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|valid|val|test)(?![a-z])", re.IGNORECASE)
-_SPLIT_FOLDER = re.compile(rf"{_SPLIT_WORD.pattern}\d*", re.IGNORECASE)
 _NOT_BOXES = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_", ".")
+_SNIFFED_BYTES = 2**16
+_MOST_SNIFFED_FILES = 50
+
+
+def is_coco(file: Path) -> bool:
+    """Told from the file's two ends, since it can be gigabytes long and lie among thousands of labelme files."""
+    with file.open("rb") as stream:
+        start = stream.read(_SNIFFED_BYTES)
+        stream.seek(max(0, file.stat().st_size - _SNIFFED_BYTES))
+        ends = (start + stream.read()).replace(b"\0", b"")
+    return bool(re.search(rb'"(categories|category_id|file_name)"', ends)) and b'"shapes"' not in ends
+
+
+def annotation_files(folder: Path) -> list[Path]:
+    """COCO files at most one folder down."""
+    files = [
+        file
+        for file in sorted([*folder.glob("*.json"), *folder.glob("*/*.json")])
+        if not file.name.startswith(_NOT_BOXES)
+    ]
+    files.sort(key=lambda file: (not SPLIT_WORD.search(file.stem), "coco" not in file.name))
+    # Label Studio's YOLO export lists its classes, as categories, in notes.json.
+    return [
+        file for file in files[:_MOST_SNIFFED_FILES] if file.name != "notes.json" and file.is_file() and is_coco(file)
+    ]
 
 
 def _split_of(file: Path) -> str | None:
     """The split that a file's name, or else its folder's, speaks of."""
-    word = _SPLIT_WORD.search(file.stem) or _SPLIT_FOLDER.fullmatch(file.parent.name)
-    return spellings(word[1].lower())[0] if word else None
+    word = SPLIT_WORD.search(file.stem)
+    return split_named(word[1] if word else file.parent.name)
 
 
-def annotation_files(folder: Path) -> list[Path]:
-    """JSON files of a split, at most one folder down."""
-    files = sorted([*folder.glob("*.json"), *folder.glob("*/*.json")])
-    return [file for file in files if _split_of(file) and not file.name.startswith(_NOT_BOXES)]
-
-
-class CocoReader:
+class CocoReader(Reader):
     """``path`` is the dataset's folder, or one split's JSON file; the others are then found by their names."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    format = "COCO"
 
-    @cached_property
+    def __init__(self, path: Path, findings: Findings) -> None:
+        super().__init__(path, findings)
+        files = annotation_files(path) if path.is_dir() else [path]
+        # Siblings count by name alone, so that a damaged val.json is an error and not a missing split.
+        files = list(dict.fromkeys([*files, *(sibling for file in files for sibling in _siblings(file))]))
+        named = [file for file in files if _split_of(file)] or files
+        self._files = {split: [file for file in named if (_split_of(file) or "train") == split] for split in SPLITS}
+        self.splits = tuple(split for split in SPLITS if self._files[split])
+        self._names: dict[str, tuple[str, ...]] = {}
+
+    @property
     def class_names(self) -> tuple[str, ...]:
-        files = self._files_of("train") or self._files_of("val") or [self.path]
-        return _CocoFile(files[0]).class_names
+        first = self.splits[0]
+        if first not in self._names:
+            self._open(first)
+        return self._names[first]
 
     def read(self, split: str) -> Split:
-        files = self._files_of(spellings(split)[0])
-        if not files:
-            raise UserError(
-                f"{self.path} has no {split} split: no COCO file there has '{split}' in its name or its folder's."
-            )
+        return self._open(split).read(split, self.findings)
+
+    def _open(self, split: str) -> "_CocoFile":
+        files = self._files[split]
         if len(files) > 1:
-            raise UserError(f"Both {files[0]} and {files[1]} could be the {split} split. Pass one of them as --data.")
-        return _CocoFile(files[0]).read(split)
+            raise UserError(f"Both {files[0]} and {files[1]} could be the {split} split. Name one of them instead.")
+        file = _CocoFile(files[0])
+        self._names[split] = file.class_names
+        return file
 
-    def _files_of(self, split: str) -> list[Path]:
-        if self.path.is_dir():
-            return [file for file in annotation_files(self.path) if _split_of(file) == split]
-        if _split_of(self.path) in (split, None):
-            # A file that names no split can be scored, but training and validating on it would flatter the model.
-            return [] if split == "train" and _split_of(self.path) is None else [self.path]
 
-        def pattern(file: Path) -> tuple[str, str]:
-            return _SPLIT_WORD.sub("*", file.parent.name), _SPLIT_WORD.sub("*", file.name)
-
-        nearby = sorted({*annotation_files(self.path.parent), *annotation_files(self.path.parent.parent)})
-        return [file for file in nearby if _split_of(file) == split and pattern(file) == pattern(self.path)]
+def _siblings(path: Path) -> list[Path]:
+    """The files whose path differs from ``path`` only in naming another split."""
+    word = SPLIT_WORD.search(path.stem)
+    if word:
+        pattern, folder = (
+            glob.escape(path.name[: word.start()]) + "*" + glob.escape(path.name[word.end() :]),
+            path.parent,
+        )
+    else:
+        pattern, folder = f"*/{glob.escape(path.name)}", path.parent.parent
+    files = sorted(folder.glob(pattern))
+    if split_named(path.parent.name) and word:
+        files += sorted(file for file in path.parent.parent.glob(f"*/{pattern}") if split_named(file.parent.name))
+    own, generic = _split_of(path), SPLIT_WORD.sub("*", path.name)
+    return [
+        file
+        for file in dict.fromkeys(files)
+        if own and _split_of(file) not in (own, None) and SPLIT_WORD.sub("*", file.name) == generic
+    ]
 
 
 class _CocoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            self._document = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise UserError(f"{path} is not valid JSON: {error}.") from error
+        self._document = read_json(path, COCO_FILE_MB)
         categories = self._entries("categories", "id", "name")
         # Ids are compared as text, since some tools write 1 in one list and "1" in another.
-        self._names = {str(category["id"]): str(category["name"]) for category in categories}
+        self._names = {_id(category["id"]): str(category["name"]).strip() for category in categories}
         if len(self._names) < len(categories):
             raise UserError(f"{path}: two categories share an id.")
         in_order = sorted(self._names, key=lambda category_id: (len(category_id), category_id))
         self.class_names = tuple(dict.fromkeys(self._names[category_id] for category_id in in_order))
 
-    def read(self, split: str) -> Split:
+    def read(self, split: str, findings: Findings) -> Split:
         images = self._entries("images", "id", "file_name")
-        image_ids = {str(image["id"]) for image in images}
+        image_ids = {_id(image["id"]) for image in images}
         if len(image_ids) < len(images):
             raise UserError(f"{self.path}: two images share an id, so their boxes cannot be told apart.")
-        labels = {category_id: self.class_names.index(name) for category_id, name in self._names.items()}
-        rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
-        for position, annotation in enumerate(self._entries("annotations", "image_id", "category_id")):
-            image_id, category_id = str(annotation["image_id"]), str(annotation["category_id"])
-            if image_id not in image_ids or category_id not in labels:
-                missing = f"image {image_id}" if category_id in labels else f"category {category_id}"
-                raise UserError(f"{self.path}: annotations[{position}] refers to {missing}, which is not listed.")
+        place = EntryPlaces(self.path, rb'"image_id"\s*:', "annotations")
+        annotations, shapes = self._entries("annotations"), defaultdict(list)
+        for index, annotation in enumerate(annotations):
+            annotations[index] = {}  # Frees a million entries as their shapes are made.
+            image_id, category_id = _id(annotation.get("image_id")), _id(annotation.get("category_id"))
+            if image_id not in image_ids or category_id not in self._names:
+                missing = f"image {image_id}" if category_id in self._names else f"category {category_id}"
+                findings.error(f"{place(index)} refers to {missing}, which is not listed.")
+                continue
             try:
-                box = _box_of(annotation)
-            except (TypeError, ValueError, KeyError, IndexError) as error:
-                raise UserError(f"{self.path}: annotations[{position}] needs a bbox of four numbers.") from error
-            rows[image_id].append((*box, labels[category_id], annotation.get("iscrowd") in (1, "1")))
-        folder = self._image_folder(split, images)
-        repairs: Counter[str] = Counter()
-        records = [repaired(self._record(folder, image, rows[str(image["id"])]), repairs) for image in images]
-        return Split(split, self.path, self.class_names, records, repairs)
+                shapes[image_id].append(_shape_of(annotation, self._names[category_id], index))
+            except (TypeError, ValueError, LookupError):
+                findings.error(f"{place(index)} needs a bbox of four numbers and, if any, a sound segmentation.")
+        folder, records = self._image_folder(split, images), []
+        ids = {name: index for index, name in enumerate(self.class_names)}
+        for image in track(images, f"Reading {split} labels", len(images)):
+            with findings.carrying_on():
+                file = absolute(folder / written_path(str(image["file_name"])))
+                size_wh = stated_size(image.get("width"), image.get("height"), f"{self.path}, {file.name}")
+                sheet = Sheet(self.path, shapes.pop(_id(image["id"]), ()), place, size_wh)
+                records.append(make_record(file, sheet, ids, findings))
+        return Split(split, self.path, self.class_names, records)
 
     def _entries(self, section: str, *keys: str) -> list[dict[str, Any]]:
         entries = self._document.get(section) if isinstance(self._document, dict) else None
-        if not isinstance(entries, list):
-            raise UserError(f"{self.path} is not a COCO file: it has no list of {section}.")
-        for position, entry in enumerate(entries):
-            for key in keys:
-                if not isinstance(entry, dict) or entry.get(key) is None:
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            raise UserError(f"{self.path} is not a COCO or labelme file: it has no list of {section}.")
+        for key in keys:
+            for position, entry in enumerate(entries):
+                if entry.get(key) is None:
                     raise UserError(f"{self.path}: {section}[{position}] has no {key!r}.")
         return entries
 
     def _image_folder(self, split: str, images: list[dict[str, Any]]) -> Path:
         """The nearest of the usual places that holds the photos. Folders of this split come before shared ones."""
-        own_names = [self.path.stem, self.path.stem.rpartition("_")[2], *spellings(split)]
+        own_names = [self.path.stem, self.path.stem.rpartition("_")[2], *SPELLINGS[split]]
         own = [layout.format(name) for name in own_names for layout in ("{}", "images/{}", "{}/images")]
         roots = (self.path.parent, self.path.parent.parent)
-        folders = [root / name for names in (own, ["", "images"]) for root in roots for name in names]
-        if _SPLIT_FOLDER.fullmatch(self.path.parent.name):
+        folders = [root / name for names in (own, ["", "images", "data"]) for root in roots for name in names]
+        if split_named(self.path.parent.name):
             folders = [self.path.parent, self.path.parent / "images", *folders]
         files = [written_path(str(image["file_name"])) for image in images[:20]]
         best = max(folders, key=lambda folder: sum((folder / file).is_file() for file in files))
@@ -127,31 +173,32 @@ class _CocoFile:
             raise UserError(f"{self.path}: cannot find {files[0]}. Put the photos beside it or in {roots[1] / split}.")
         return best
 
-    def _record(self, folder: Path, image: dict[str, Any], rows: list[tuple[float, ...]]) -> Record:
-        file = absolute(folder / written_path(str(image["file_name"])))
-        header = read_header(file)
-        table = np.array(rows, np.float64).reshape(-1, 6)
-        # A box dragged backwards has a negative size.
-        boxes = np.sort(table[:, :4].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-        if not np.isfinite(boxes).all():
-            raise UserError(f"{self.path}: a box of {file.name} has a coordinate that is not a finite number.")
-        try:
-            stated_wh = (round(float(image.get("width") or 0)), round(float(image.get("height") or 0)))
-        except (TypeError, ValueError) as error:
-            raise UserError(f"{self.path}: the width and height of {file.name} are not numbers.") from error
-        if all(stated_wh) and stated_wh != header.upright_wh:
-            if stated_wh != header.stored_wh:
-                raise UserError(
-                    f"{self.path} says that {file} is {stated_wh[0]}x{stated_wh[1]}, but it is "
-                    f"{header.upright_wh[0]}x{header.upright_wh[1]}. Was it resized or turned after labelling?"
-                )
-            boxes = header.boxes_upright(boxes)
-        return Record(file, header.upright_wh, boxes, table[:, 4].astype(np.int64), table[:, 5].astype(bool))
+
+def _id(value: object) -> str:
+    return str(value).removesuffix(".0")
 
 
-def _box_of(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
+def _shape_of(annotation: dict[str, Any], name: str, index: int) -> Shape:
+    parts = _parts_of(annotation["segmentation"]) if annotation.get("segmentation") else ()
     if annotation.get("bbox"):
         x, y, width, height = map(float, annotation["bbox"])
-        return x, y, x + width, y + height
-    points = np.concatenate(annotation["segmentation"], dtype=np.float64).reshape(-1, 2)
-    return (*points.min(axis=0), *points.max(axis=0))
+        box = (x, y, x + width, y + height)
+    else:
+        box = extent(parts)
+    return Shape(name, box, parts, annotation.get("iscrowd") in (1, "1"), index)
+
+
+def _parts_of(segmentation: Any) -> tuple[Part, ...]:
+    if isinstance(segmentation, dict):
+        height, width = segmentation["size"]
+        if not 0 < height * width <= MOST_PIXELS:
+            raise ValueError
+        if isinstance(segmentation["counts"], str):
+            return (segmentation,)
+        packed: Any = run_lengths.fr_py_objects(segmentation, height, width)
+        return ({"size": [height, width], "counts": packed["counts"].decode()},)
+    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    parts = [np.array(polygon, np.float64).reshape(-1, 2) for polygon in polygons]
+    if not all(np.isfinite(part).all() for part in parts):
+        raise ValueError
+    return tuple(part for part in parts if len(part) > 2)

@@ -1,79 +1,119 @@
-"""YOLO datasets: a ``data.yaml`` and one text file of normalised boxes or polygons per photo."""
+"""Datasets described by a YOLO ``data.yaml``. Photos have label files, masks or both."""
 
-import math
-from collections import Counter
+import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import yaml
 
 from supermarket.errors import UserError
-from supermarket.formats.image_header import read_header
+from supermarket.formats.findings import Findings
 from supermarket.formats.images import images_under
-from supermarket.formats.paths import absolute, spellings, written_path
-from supermarket.formats.records import Record, Split, repaired
+from supermarket.formats.limits import read_limited
+from supermarket.formats.masks import MaskLegend
+from supermarket.formats.paths import SPELLINGS, SPLITS, absolute, written_path
+from supermarket.formats.reader import WITHOUT_PHOTO, Reader, distinct_names
+from supermarket.formats.records import Split
+from supermarket.formats.sheets import Sheet, make_record
+from supermarket.formats.text_files import numbered_lines
+from supermarket.formats.yolo_labels import read_yolo_sheet
+from supermarket.progress import track
 
-# A box may hang over the edge a little; a value past this can only be in pixels.
-_LARGEST_NORMALISED = 1.5
+_NOTHING = ("", "~", "null", "None", [], None)
 
 
-class YoloReader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class YoloReader(Reader):
+    format = "YOLO"
+
+    def __init__(self, path: Path, findings: Findings) -> None:
+        super().__init__(path, findings)
         try:
             # BaseLoader keeps every value as text, so products named `007` or `no` keep their names.
-            self._fields = yaml.load(path.read_bytes(), yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-        if not isinstance(self._fields, dict):
+            fields = yaml.load(read_limited(path), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise UserError(f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from error
+        if not isinstance(fields, dict):
             raise UserError(f"{path} is not a YOLO data file: it needs the keys train, val and names.")
-        self.class_names = self._read_names()
+        self._fields = {key.lower(): value for key, value in fields.items() if value not in _NOTHING}
+        has_masks = "mask_names" in self._fields
+        self._names = self._read_names("names") if "names" in self._fields or not has_masks else ()
+        if self._fields.get("nc", str(len(self._names))) != str(len(self._names)):
+            raise UserError(f"{path}: nc is {self._fields['nc']} but 'names' lists {len(self._names)} classes.")
+        if self._fields.get("ignore_value", "255") != "255":
+            raise UserError(f"{path}: ignore_value can only be 255.")
+        if has_masks:
+            self.mask_legend = MaskLegend(self._read_names("mask_names"), "ignore_value" in self._fields or None)
+        self._entries = {split: entries for split in SPLITS if (entries := self._read_entries(split))}
+        # Roboflow lists a test split also where the export has none.
+        if not any(
+            candidate.exists() for entry in self._entries.get("test", ()) for candidate in self._candidates(entry)
+        ):
+            self._entries.pop("test", None)
+        if not self._entries:
+            raise UserError(f"{path} names no photos. Add a line such as 'train: images/train'.")
+        self.splits = tuple(self._entries)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self._names
 
     def read(self, split: str) -> Split:
-        entries = next((self._fields[key] for key in spellings(split) if self._fields.get(key)), None)
-        entries = [entries] if isinstance(entries, str) else entries
-        if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
-            raise UserError(f"{self.path} has no {split} split. Add a line such as '{split}: images/{split}'.")
-        images = dict.fromkeys(image for entry in entries for image in self._images_of(entry))
-        repairs: Counter[str] = Counter()
-        records = [repaired(self._read_record(image), repairs) for image in images]
-        return Split(split, self.path, self.class_names, records, repairs)
+        images = dict.fromkeys(image for entry in self._entries[split] for image in self._images_of(entry))
+        ids = {name: index for index, name in enumerate(self._names)}
+        labels, masks, records = _Companions("labels", ".txt"), _Companions("masks", ".png"), []
+        for image in track(images, f"Reading {split} labels", len(images)):
+            with self.findings.carrying_on():
+                label_file = labels.of(image) if self._names else None
+                sheet = read_yolo_sheet(label_file, self._names, self.findings) if label_file else Sheet()
+                mask = masks.of(image) if self.mask_legend.names else None
+                records.append(make_record(image, sheet, ids, self.findings, Path(mask) if mask else None))
+        # A list file may leave photos out on purpose.
+        if all(self._locate(entry).is_dir() for entry in self._entries[split]):
+            for file in labels.unused():
+                self.findings.note(WITHOUT_PHOTO, partial(str, file))
+        return Split(split, self.path, self._names, records)
 
-    def _read_names(self) -> tuple[str, ...]:
-        names = self._fields.get("names")
+    def _read_names(self, key: str) -> tuple[str, ...]:
+        names = self._fields.get(key)
         if isinstance(names, dict):
             ids = [str(index) for index in range(len(names))]
             if set(names) != set(ids):
-                raise UserError(f"{self.path}: the keys of 'names' must be 0 to {len(names) - 1}, each once.")
+                raise UserError(f"{self.path}: the keys of '{key}' must be 0 to {len(names) - 1}, each once.")
             names = [names[index] for index in ids]
-        if not names or not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-            raise UserError(f"{self.path} needs 'names', a list of class names such as [milk, tea].")
-        stated_count = self._fields.get("nc")
-        if stated_count and stated_count != str(len(names)):
-            raise UserError(f"{self.path}: nc is {stated_count} but 'names' lists {len(names)} classes.")
-        name, uses = Counter(names).most_common(1)[0]
-        if uses > 1:
-            raise UserError(f"{self.path}: 'names' lists {name!r} {uses} times. Give each class its own name.")
-        return tuple(names)
+        if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
+            raise UserError(f"{self.path} needs '{key}', a list of class names such as [milk, tea].")
+        return distinct_names([name.strip() for name in names], f"{self.path}: '{key}'")
+
+    def _read_entries(self, split: str) -> list[str]:
+        entries = next((self._fields[key] for key in SPELLINGS[split] if key in self._fields), [])
+        entries = [entries] if isinstance(entries, str) else entries
+        if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
+            raise UserError(f"{self.path}: '{split}' must be a folder, a list file or a list of those.")
+        return entries
 
     def _roots(self) -> list[Path]:
         """Where relative entries start: at ``path``, or beside this file if the data has moved away from there."""
-        stated = absolute(self.path.parent / written_path(str(self._fields.get("path", ""))))
-        return [stated, self.path.parent]
+        stated = self._fields.get("path", "")
+        if not isinstance(stated, str):
+            raise UserError(f"{self.path}: 'path' must be one folder.")
+        return [absolute(self.path.parent / written_path(stated)), self.path.parent]
 
-    def _locate(self, entry: str) -> Path:
+    def _candidates(self, entry: str) -> list[Path]:
         written = written_path(entry)
         forms = [written]
         if written.parts[:1] == ("..",):
             # Roboflow writes ../train/images for a folder that lies beside data.yaml.
             forms.insert(0 if "roboflow" in self._fields else 1, Path(*written.parts[1:]))
         forms += [
-            Path(*(spelling if part in spellings("val") else part for part in form.parts))
+            Path(*(spelling if part in SPELLINGS["val"] else part for part in form.parts))
             for form in forms
-            for spelling in spellings("val")
+            for spelling in SPELLINGS["val"]
         ]
-        candidates = [absolute(root / form) for root in self._roots() for form in forms]
+        return [absolute(root / form) for root in self._roots() for form in forms]
+
+    def _locate(self, entry: str) -> Path:
+        candidates = self._candidates(entry)
         found = next((candidate for candidate in candidates if candidate.exists()), None)
         if found is None:
             raise UserError(f"{self.path} names {entry!r}, but {candidates[0]} does not exist.")
@@ -86,64 +126,45 @@ class YoloReader:
         elif location.suffix.lower() != ".txt":
             yield location
         else:
-            for number, line in _numbered_lines(location):
-                candidates = (absolute(root / written_path(line)) for root in [location.parent, *self._roots()])
+            roots = [location.parent, *self._roots()]
+            for number, line in numbered_lines(location):
+                candidates = (absolute(root / written_path(line)) for root in roots)
                 image = next((candidate for candidate in candidates if candidate.is_file()), None)
                 if image is None:
-                    raise UserError(f"{location}, line {number}: {line.strip()} does not exist.")
-                yield image
-
-    def _read_record(self, image: Path) -> Record:
-        size_wh = read_header(image).upright_wh
-        label_file = _label_file(image)
-        rows = []
-        for number, line in _numbered_lines(label_file) if label_file else ():
-            try:
-                rows.append(parse_row(line, len(self.class_names)))
-            except ValueError as error:
-                raise UserError(f"{label_file}, line {number}: {error}.") from error
-        table = np.array(rows, np.float64).reshape(-1, 5)
-        return Record(
-            image, size_wh, table[:, 1:] * (size_wh * 2), table[:, 0].astype(np.int64), np.zeros(len(rows), bool)
-        )
+                    self.findings.error(f"{location}, line {number}: {line.strip()} does not exist.")
+                else:
+                    yield image
 
 
-def _label_file(image: Path) -> Path | None:
-    """Where the last ``images`` in the path becomes ``labels``, or else beside the photo."""
-    beside = image.with_suffix(".txt")
-    parts = list(beside.parts)
-    candidates = [beside]
-    positions = [index for index, part in enumerate(parts) if part.lower() == "images"]
-    if positions:
-        parts[positions[-1]] = "labels" if parts[positions[-1]].islower() else "Labels"
-        candidates.insert(0, Path(*parts))
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
+class _Companions:
+    """Finds a photo's label file or mask: where the last ``images`` in its path becomes ``role``, or beside it."""
 
+    def __init__(self, role: str, suffix: str) -> None:
+        self.role, self.suffix = role, suffix
+        self._by_folder: dict[str, dict[str, str]] = {}
+        self._used: set[str | None] = set()
 
-def _numbered_lines(path: Path) -> list[tuple[int, str]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    def of(self, image: Path) -> str | None:
+        folder, name = os.path.split(image)
+        if folder not in self._by_folder:
+            self._by_folder[folder] = self._list(Path(folder))
+        found = self._by_folder[folder].get(name.rpartition(".")[0])
+        self._used.add(found)
+        return found
 
+    def unused(self) -> list[str]:
+        files = (file for files in self._by_folder.values() for stem, file in files.items() if stem != "classes")
+        return [file for file in files if file not in self._used]
 
-def parse_row(line: str, class_count: int) -> tuple[float, float, float, float, float]:
-    """A box or polygon row as class id and normalised ``x0, y0, x1, y1``."""
-    try:
-        label, *values = map(float, line.split())
-    except ValueError:
-        raise ValueError(f"expected numbers with decimal points between spaces, found {line.strip()[:60]!r}") from None
-    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
-        raise ValueError(f"expected 'class x y width height' or a polygon, found {len(values) + 1} values")
-    if not label.is_integer() or not 0 <= label < class_count:
-        raise ValueError(f"class {label:g} is not in 'names', whose ids are 0 to {class_count - 1}")
-    if not math.isfinite(sum(values)):
-        raise ValueError("a coordinate is not a finite number")
-    largest = max(values, key=abs)
-    if abs(largest) > _LARGEST_NORMALISED:
-        raise ValueError(f"{largest:g} looks like pixels; divide coordinates by the image's width and height")
-    if len(values) == 4:
-        x, y, width, height = values
-        return label, x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return label, min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    def _list(self, folder: Path) -> dict[str, str]:
+        # A PNG beside a photo is another photo, not its mask.
+        places = [folder] if self.suffix == ".txt" else []
+        positions = [index for index, part in enumerate(folder.parts) if part.lower() == "images"]
+        for role in (self.role.title(), self.role) if positions else ():
+            places.append(Path(*folder.parts[: positions[-1]], role, *folder.parts[positions[-1] + 1 :]))
+        return {
+            name[: -len(self.suffix)]: os.path.join(place, name)
+            for place in map(str, filter(Path.is_dir, places))
+            for name in sorted(os.listdir(place))
+            if name.lower().endswith(self.suffix) and not name.startswith(".")
+        }

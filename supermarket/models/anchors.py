@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy.cluster.vq import kmeans
 
 from supermarket.models.assigner import size_mismatch
@@ -15,7 +16,7 @@ COCO_ANCHORS = (
 _MOST_CLUSTERED_BOXES = 20_000
 
 
-def best_possible_recall(boxes_wh: np.ndarray, anchors_wh: np.ndarray, anchor_t: float) -> float:
+def best_possible_recall(boxes_wh: np.ndarray, anchors_wh: ArrayLike, anchor_t: float) -> float:
     """The share of boxes that match at least one anchor. The others are never learnt."""
     mismatch = size_mismatch(torch.tensor(boxes_wh), torch.tensor(anchors_wh).reshape(-1, 2))
     return float((mismatch.amin(dim=1) < anchor_t).float().mean())

@@ -74,18 +74,19 @@ def draw_boxes(
                 break
 
 
-def _legend(width: int, size: int, class_ids: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+def _legend(width: int, size: int, captions: Sequence[tuple[int, str]]) -> np.ndarray:
+    """A strip that gives each class's number and colour its caption."""
+
     def caption(text: str) -> np.ndarray:
         return _text(text, size, _LEGEND_BACKGROUND, (255, 255, 255))
 
-    counts = Counter(class_ids.tolist())
     entries = [
-        np.hstack([_text(str(class_id), size, class_colour(class_id)), caption(f"{class_names[class_id]} × {count}")])
-        for class_id, count in counts.most_common(_MOST_LEGEND_ENTRIES)
+        np.hstack([_text(str(class_id), size, class_colour(class_id)), caption(text)])
+        for class_id, text in captions[:_MOST_LEGEND_ENTRIES]
     ]
-    if len(counts) > len(entries):
-        entries.append(caption(f"and {len(counts) - len(entries)} more classes"))
-    entries = entries or [caption("nothing found")]
+    if len(captions) > len(entries):
+        entries.append(caption(f"and {len(captions) - len(entries)} more classes"))
+    entries = entries or [caption("no boxes")]
     column_width, row_height = max(entry.shape[1] for entry in entries) + size, round(size * 1.6)
     columns = max(1, (width - size) // column_width)
     legend = np.full((math.ceil(len(entries) / columns) * row_height + size, width, 3), _LEGEND_BACKGROUND, np.uint8)
@@ -95,16 +96,23 @@ def _legend(width: int, size: int, class_ids: np.ndarray, class_names: Sequence[
     return legend
 
 
+def mask_legend_strip(width: int, class_names: Sequence[str]) -> np.ndarray:
+    return _legend(width, max(12, width // 70), [(value, f"{name} (mask)") for value, name in enumerate(class_names)])
+
+
 def annotated(
     image: np.ndarray,
     boxes_xyxy: np.ndarray,
     class_ids: np.ndarray,
     class_names: Sequence[str],
     scores: np.ndarray | None = None,
+    with_legend: bool = True,
 ) -> np.ndarray:
     """A copy of a BGR photo at a size that suits a screen, with its boxes and a legend that counts each class."""
     size_wh = (image.shape[1], image.shape[0])
     longest = min(max(*size_wh, _SHORTEST_PICTURE), _LONGEST_PICTURE)
     picture = resize(image, scaled_size(size_wh, longest)).copy()
     draw_boxes(picture, boxes_xyxy * (longest / max(size_wh)), class_ids, class_names, scores)
-    return np.vstack([picture, _legend(picture.shape[1], max(12, longest // 70), class_ids, class_names)])
+    counts = Counter(class_ids.tolist()).most_common()
+    captions = [(class_id, f"{class_names[class_id]} × {count}") for class_id, count in counts]
+    return np.vstack([picture, _legend(picture.shape[1], max(12, longest // 70), captions)]) if with_legend else picture

@@ -1,6 +1,17 @@
+cache = "ram"  # where decoded photos are kept: ram, disk or none
+cache_ram_gb = 2.0  # for each split
+rarity_power = 0.5  # how much more often rare products are shown: 0 is off, 1 evens them out
+
 # Every None is filled in from the top-level settings, the data and the machine.
 _dataset = dict(
-    type="DetectionDataset", path=None, img_size=None, stride=None, class_names=None, leave_out=None, cache_gb=2.0
+    type="DetectionDataset",
+    path=None,
+    img_size=None,
+    stride=None,
+    class_names=None,
+    leave_out=None,
+    cache=None,
+    cache_ram_gb=None,
 )
 _loader = dict(
     batch_size=None,
@@ -11,7 +22,7 @@ _loader = dict(
 )
 train_dataloader = dict(
     **_loader,
-    dataset=dict(**_dataset, split="train", pipeline=None),
+    dataset=dict(**_dataset, split="train", pipeline=None, rarity_power=None),
     sampler=dict(type="TicketSampler"),
     batch_sampler=dict(type="EvenBatchSampler"),
 )

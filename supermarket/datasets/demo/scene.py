@@ -10,7 +10,6 @@ from scipy.ndimage import find_objects
 from supermarket.datasets.demo.catalogue import CATALOGUE
 from supermarket.datasets.demo.packs import pack_picture
 
-MASK_CLASSES = ("goods", "shelf", "gap", "hand")
 GOODS, SHELF, GAP, HAND = range(4)
 WIDTH, HEIGHT = 640, 480
 FEWEST_ITEMS = 30
@@ -22,7 +21,7 @@ _SKIN_BGR = ((165, 195, 240), (130, 170, 220), (90, 130, 185), (55, 80, 125))
 
 @dataclass(frozen=True)
 class Scene:
-    """``image`` is BGR, ``boxes`` are ``x0, y0, x1, y1``, and ``mask`` indexes ``MASK_CLASSES``."""
+    """``image`` is BGR, ``boxes`` are ``x0, y0, x1, y1``, and ``mask`` indexes ``formats.masks.SHELF_CLASSES``."""
 
     image: np.ndarray
     boxes: np.ndarray

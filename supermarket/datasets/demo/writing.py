@@ -7,9 +7,12 @@ import yaml
 
 from supermarket import __version__
 from supermarket.datasets.demo.catalogue import CATALOGUE
-from supermarket.datasets.demo.scene import HEIGHT, MASK_CLASSES, WIDTH, draw_scene
+from supermarket.datasets.demo.scene import HEIGHT, WIDTH, draw_scene
 from supermarket.files import replacing
 from supermarket.formats.images import write_image
+from supermarket.formats.masks import SHELF_CLASSES
+from supermarket.formats.shapes import Shape
+from supermarket.formats.yolo_labels import format_row
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 
@@ -23,7 +26,7 @@ def write_demo_store(folder: Path, train_photos: int = 400, val_photos: int = 60
     description = {
         **{split: f"images/{split}" for split in _SPLITS},
         "names": [product.name for product in CATALOGUE],
-        "mask_names": list(MASK_CLASSES),
+        "mask_names": list(SHELF_CLASSES),
         "generated": {"by": f"supermarket {__version__}", "seed": seed, "photos": counts},
     }
     path, text = folder / "data.yaml", yaml.safe_dump(description, sort_keys=False)
@@ -45,7 +48,9 @@ def _write_photo(folder: Path, split: str, index: int, seed: int) -> None:
     stem = f"{_FILE_PREFIX}{split}_{index:05d}"
     write_image(folder / "images" / split / f"{stem}.jpg", scene.image)
     write_image(folder / "masks" / split / f"{stem}.png", scene.mask)
-    corners = scene.boxes.reshape(-1, 2, 2) / (WIDTH, HEIGHT)
-    rows = np.column_stack([scene.labels, corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
+    rows = [
+        format_row(label, Shape("", box), (WIDTH, HEIGHT))
+        for label, box in zip(scene.labels.tolist(), scene.boxes.tolist(), strict=True)
+    ]
     (folder / "labels" / split).mkdir(parents=True, exist_ok=True)
-    np.savetxt(folder / "labels" / split / f"{stem}.txt", rows, "%d %.7f %.7f %.7f %.7f")
+    (folder / "labels" / split / f"{stem}.txt").write_text("".join(rows))

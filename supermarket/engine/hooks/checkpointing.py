@@ -77,6 +77,7 @@ class SafeCheckpointHook(Hook):
             self.conf,
             str(absolute(dataset.path)),
             tuple(dataset.get("leave_out") or ()),
+            tuple(runner.train_dataloader.dataset.photos_per_class.tolist()),
             runner.epoch,
         )
         # best.pth goes first: a kill between the two repeats this epoch, whereas the other order would lose it.

@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import math
 import shlex
 import time
 from collections import defaultdict
@@ -10,12 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from supermarket.datasets.preview import batch_picture
 from supermarket.engine import run_folder
 from supermarket.engine.hooks.access import class_names_of, network_of
 from supermarket.engine.loading import read_checkpoint
@@ -26,11 +24,9 @@ from supermarket.formats.images import write_image
 from supermarket.messages import end_log, write_log_to
 from supermarket.progress import Progress
 from supermarket.registry import HOOKS
-from supermarket.runtime.drawing import draw_boxes
 
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_PLOTS = 120
-_BATCH_PICTURE_PHOTOS, _BATCH_PICTURE_TILE = 9, 512
 
 
 @HOOKS.register_module()
@@ -116,7 +112,7 @@ class ReportHook(Hook):
             self._drawn.add(mixing)
             name = "batch.jpg" if mixing else "batch_last_epochs.jpg"
             write_image(
-                Path(runner.work_dir, run_folder.PLOTS, name), _batch_picture(data_batch, class_names_of(runner))
+                Path(runner.work_dir, run_folder.PLOTS, name), batch_picture(data_batch, class_names_of(runner))
             )
 
     @master_only
@@ -163,16 +159,3 @@ class ReportHook(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self.history = checkpoint.get("history", [])
-
-
-def _batch_picture(batch: dict[str, Any], class_names: tuple[str, ...]) -> np.ndarray:
-    images, targets = batch["inputs"][:_BATCH_PICTURE_PHOTOS].cpu().numpy(), batch["data_samples"].cpu().numpy()
-    columns, tile = math.ceil(math.sqrt(len(images))), _BATCH_PICTURE_TILE
-    picture = np.zeros((math.ceil(len(images) / columns) * tile, columns * tile, 3), np.uint8)
-    for index, image in enumerate(images):
-        drawn = cv2.cvtColor(cv2.resize(image, (tile, tile)), cv2.COLOR_RGB2BGR)
-        own = targets[targets[:, 0] == index]
-        draw_boxes(drawn, own[:, 2:] * tile / (image.shape[1::-1] * 2), own[:, 1].astype(int), class_names)
-        row, column = divmod(index, columns)
-        picture[row * tile : (row + 1) * tile, column * tile : (column + 1) * tile] = drawn
-    return picture

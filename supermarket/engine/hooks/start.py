@@ -2,11 +2,11 @@
 
 import logging
 
-import numpy as np
 import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from supermarket.datasets.detection import scaled_box_sizes
 from supermarket.engine.hooks.access import class_names_of, network_of
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.transfer import transfer_weights
@@ -51,8 +51,7 @@ class AutoAnchorHook(Hook):
         if runner.cfg.get("resume_from"):
             return
         dataset, head = runner.train_dataloader.dataset, network_of(runner).bbox_head
-        boxes = np.concatenate([dataset.scaled_labels(index)[0] for index in range(len(dataset))])
-        sizes = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
+        sizes = scaled_box_sizes(map(dataset.record, range(len(dataset))), dataset.img_size)
         recall = best_possible_recall(sizes, head.anchors.cpu().numpy(), head.assigner.anchor_t)
         message = f"The anchors match {recall:.1%} of the boxes"
         if recall < self.least_recall:

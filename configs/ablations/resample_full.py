@@ -1,0 +1,3 @@
+_base_ = "./plain.py"
+
+rarity_power = 1.0

@@ -1,0 +1,3 @@
+_base_ = "./plain.py"
+
+rarity_power = 0.5

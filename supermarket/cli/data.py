@@ -1,0 +1,157 @@
+"""Check, convert, split and view a dataset, fit anchors to it, or draw the demo store. The source is never changed."""
+
+import logging
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from supermarket.cli.common import DATA_HELP
+from supermarket.errors import UserError
+
+logger = logging.getLogger(__name__)
+_FORMATS = ("coco", "yolo", "masks")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    parsers = {}
+    for action in (check, convert, split, browse, anchors, demo):
+        parsers[action] = actions.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
+        parsers[action].set_defaults(run=action)
+        if action is not demo:
+            parsers[action].add_argument("path", help=DATA_HELP)
+    for action in (check, browse):
+        parsers[action].add_argument(
+            "--out", type=Path, metavar="DIR", help=f"default: work_dirs/data_{action.__name__}/NAME"
+        )
+    for action in (convert, split, demo):
+        parsers[action].add_argument("--out", type=Path, metavar="DIR", required=True, help="a new or empty folder")
+    for action in (convert, split):
+        parsers[action].add_argument(
+            "--to", choices=_FORMATS, type=str.lower, required=action is convert, help="the format to write"
+        )
+        parsers[action].add_argument("--link", action="store_true", help="link to the photos instead of copying them")
+    for action in (split, demo):
+        parsers[action].add_argument("--seed", type=_count, default=0, metavar="N")
+    for action in (browse, anchors):
+        parsers[action].add_argument("--img-size", type=int, default=640, metavar="N", help="the training size (640)")
+    parsers[split].add_argument("--val", type=float, default=0.2, metavar="X", help="the share for validation (0.2)")
+    parsers[split].add_argument("--test", type=float, default=0.0, metavar="X", help="the share for a test split (0)")
+    parsers[split].add_argument(
+        "--allow-similar", action="store_true", help="tell copies by name and bytes, not by looks"
+    )
+    parsers[browse].add_argument("--count", type=_count, default=16, metavar="N", help="photos of each split (16)")
+    parsers[browse].add_argument("--batches", type=_count, default=2, metavar="N", help="augmented batches (2)")
+    parsers[browse].add_argument(
+        "--config", default="configs/yolov5s_supermarket.py", help="whose augmentation to show"
+    )
+    parsers[browse].add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
+    parsers[anchors].add_argument("--anchor-t", type=float, default=4.0, metavar="X", help="the matching factor (4)")
+    parsers[demo].add_argument("--train-photos", type=_count, default=400, metavar="N")
+    parsers[demo].add_argument("--val-photos", type=_count, default=60, metavar="N")
+
+
+def run(arguments: Namespace) -> None:
+    arguments.run(arguments)
+
+
+def check(arguments: Namespace) -> None:
+    """List every problem by file and line, with class counts, box sizes, leaks between splits and plots."""
+    from supermarket.curation import check as checking
+    from supermarket.curation.output import output_folder
+    from supermarket.curation.pictures import plot_statistics
+    from supermarket.files import write_json
+
+    dataset, report = checking.check(arguments.path)
+    logger.info("%s", checking.format_report(report))
+    out = output_folder(dataset, arguments.out, "check")
+    write_json(out / "report.json", report)
+    plot_statistics(dataset, out)
+    logger.info("\nThe report and its plots are in %s.", out)
+    if report["errors"]:
+        raise UserError(
+            f"{dataset.path} has {len(report['errors'])} errors, listed above. The first: {report['errors'][0]}"
+        )
+
+
+def convert(arguments: Namespace) -> None:
+    """Write the dataset as COCO, YOLO or masks, and count what that format cannot hold."""
+    from supermarket.curation import convert as converting
+    from supermarket.formats.dataset import Dataset
+
+    converting.convert(Dataset(arguments.path), arguments.to, arguments.out, arguments.link)
+
+
+def split(arguments: Namespace) -> None:
+    """Write the dataset with new splits: rare products reach every side, and copies stay together."""
+    from supermarket.curation import convert as converting
+    from supermarket.curation.output import require_new
+    from supermarket.curation.split import split_dataset
+    from supermarket.formats.dataset import Dataset
+
+    require_new(arguments.out)
+    dataset = Dataset(arguments.path)
+    splits = split_dataset(dataset, arguments.val, arguments.test, arguments.seed, not arguments.allow_similar)
+    converting.convert(
+        dataset, arguments.to or converting.roomiest_format(dataset), arguments.out, arguments.link, splits
+    )
+
+
+def browse(arguments: Namespace) -> None:
+    """Draw the labels on their photos, and augmented batches as training sees them."""
+    from supermarket.curation.output import output_folder
+    from supermarket.curation.pictures import draw_labels
+    from supermarket.formats.dataset import Dataset
+
+    dataset = Dataset(arguments.path)
+    out = output_folder(dataset, arguments.out, "browse")
+    photos, batches = draw_labels(dataset, arguments.count, out), 0
+    if arguments.batches and "train" in dataset.split_names and dataset.split("train").box_count:
+        from supermarket.engine.browsing import draw_batches
+        from supermarket.engine.config_files import load_config, merge_options, parse_options
+
+        config = load_config(arguments.config)
+        settings = {"data": str(dataset.path), "img_size": arguments.img_size, "device": "cpu"}
+        merge_options(config, {**settings, **parse_options(arguments.cfg_options)})
+        batches = draw_batches(config, arguments.batches, out)
+    logger.info("Drew %d labelled photos and %d augmented batches in %s.", photos, batches, out)
+
+
+def anchors(arguments: Namespace) -> None:
+    """Cluster anchors on the training boxes, and report the best possible recall with them and with the defaults."""
+    from supermarket.datasets.detection import scaled_box_sizes
+    from supermarket.formats.dataset import read_split
+    from supermarket.models.anchors import COCO_ANCHORS, best_possible_recall, cluster_anchors
+    from supermarket.models.assigner import AnchorAssigner
+    from supermarket.runtime.predictor import check_img_size
+
+    anchor_t = AnchorAssigner(arguments.anchor_t).anchor_t
+    sizes = scaled_box_sizes(read_split(arguments.path, "train").records, check_img_size(arguments.img_size))
+    clustered = cluster_anchors(sizes, levels=3, per_level=3)
+    logger.info(
+        "Best possible recall of %d training boxes at %d px with anchor_t %g:", len(sizes), arguments.img_size, anchor_t
+    )
+    for name, candidates in (("default", COCO_ANCHORS), ("clustered", clustered)):
+        logger.info("  %.4f with the %s anchors", best_possible_recall(sizes, candidates, anchor_t), name)
+    listed = clustered.astype(float).round(1).tolist()
+    logger.info(
+        "For a config:\n  model = dict(bbox_head=dict(anchors=%s, assigner=dict(anchor_t=%g)))", listed, anchor_t
+    )
+
+
+def demo(arguments: Namespace) -> None:
+    """Draw the demo store, as a YOLO dataset with masks."""
+    from supermarket.curation.output import new_dataset_folder
+    from supermarket.datasets.demo import write_demo_store
+    from supermarket.formats.paths import absolute
+
+    with new_dataset_folder(absolute(arguments.out)) as scratch:
+        write_demo_store(scratch, arguments.train_photos, arguments.val_photos, arguments.seed)
+    logger.info(
+        "Drew the demo store. Next:\n  supermarket train configs/yolov5s_supermarket.py --data %s", arguments.out
+    )

@@ -1,0 +1,38 @@
+"""A dataset's photos and labels, written anew in a chosen format."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from supermarket.curation.output import new_dataset_folder, output_folder
+from supermarket.curation.writers import WRITERS
+from supermarket.formats.dataset import Dataset
+from supermarket.formats.records import Record
+
+logger = logging.getLogger(__name__)
+
+
+def convert(
+    dataset: Dataset, to: str, out: Path, link: bool = False, splits: Mapping[str, Sequence[Record]] | None = None
+) -> dict[str, int]:
+    """Write ``splits``, by default the dataset's own, and return a count of what the format cannot hold."""
+    for split in dataset.splits:
+        logger.info("Read %s", split.summary())
+    splits = splits or {split.name: split.records for split in dataset.splits}
+    out = output_folder(dataset, out, "convert")
+    with new_dataset_folder(out) as scratch:
+        writer = WRITERS[to](dataset, scratch, link)
+        writer.write(splits)
+    lost = dict(+writer.lost)
+    sizes = ", ".join(f"{len(records)} {name}" for name, records in splits.items())
+    logger.info("Wrote %s photos as %s to %s.", sizes, to, out)
+    if lost:
+        logger.info("That format cannot hold: %s.", "; ".join(f"{count} {kind}" for kind, count in lost.items()))
+    return lost
+
+
+def roomiest_format(dataset: Dataset) -> str:
+    """The format that loses least of this dataset."""
+    if any(record.mask for record in dataset.records):
+        return "yolo" if dataset.class_names else "masks"
+    return "yolo" if dataset.format in ("YOLO", "labelImg XML") else "coco"

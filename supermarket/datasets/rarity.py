@@ -1,0 +1,24 @@
+"""Showing photos of rare products more often."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def repeat_factors(labels_per_photo: Sequence[np.ndarray], photos_per_class: np.ndarray, power: float) -> np.ndarray:
+    """A weight for each photo, by its rarest class: ``(mean photos of a class / photos of that class) ** power``.
+
+    This is LVIS's repeat factor (Gupta et al., 2019), which has a power of 0.5, with the mean as its threshold.
+    Classes above the mean weigh 1, so a balanced set is left as it is.
+    """
+    mean = photos_per_class[photos_per_class > 0].mean()
+    by_class = (mean / np.maximum(photos_per_class, 1)) ** power
+    return np.array([by_class[labels].max(initial=1) for labels in labels_per_photo])
+
+
+def resample(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """``count`` shuffled indices. Each comes as often as its weight deserves, rounded up or down by chance."""
+    order = random.permutation(len(weights))
+    ends = weights[order].cumsum()
+    marks = (np.arange(count) + random.random()) * ends[-1] / count
+    return random.permutation(order[np.searchsorted(ends[:-1], marks, side="right")])

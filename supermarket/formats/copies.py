@@ -1,0 +1,94 @@
+"""Finding photos that are copies of one another, which must not lie on both sides of a split."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.fft import dctn
+from scipy.spatial import KDTree
+
+from supermarket.formats.images import read_image
+from supermarket.formats.records import Record
+
+Pairs = Iterable[tuple[int, int]]
+# What Roboflow, augmentation scripts and file managers append to a stem. "photo (2)" is not among them, since
+# Windows numbers different photos so when it renames many at once.
+_COPY_SUFFIX = re.compile(
+    r"((_(jpe?g|png|bmp|webp))*\.rf\.[0-9a-z]+|[ _-]+(aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|copy)[ _-]?\(?\d*\)?)+$",
+    re.IGNORECASE,
+)
+_THUMBNAIL = 32
+_LEAST_CORRELATION = 0.99
+_NEIGHBOURS = 6
+
+
+def original_stem(image: Path) -> str:
+    """The stem of the photo from which this one was made, by its name."""
+    return _COPY_SUFFIX.sub("", image.stem)
+
+
+def same_name(records: Sequence[Record]) -> Pairs:
+    """Augmented copies. Plain namesakes in different folders, such as two IMG_0001, are not taken for copies."""
+    stems = [original_stem(record.image) for record in records]
+    copied = {stem for stem, record in zip(stems, records, strict=True) if stem != record.image.stem}
+    return _pairs((stem, index) for index, stem in enumerate(stems) if stem in copied)
+
+
+def same_bytes(records: Sequence[Record]) -> Pairs:
+    sizes = [(os.path.getsize(record.image), index) for index, record in enumerate(records)]
+    suspects = sorted({index for pair in _pairs(sizes) for index in pair})
+    return _pairs((hashlib.sha256(records[index].image.read_bytes()).digest(), index) for index in suspects)
+
+
+def thumbnail(record: Record) -> np.ndarray:
+    """A small grey picture for ``same_picture``. Making it decodes the photo, so it also finds damage."""
+    grey = cv2.cvtColor(read_image(record.image, min(record.size_wh) / (2 * _THUMBNAIL)), cv2.COLOR_BGR2GRAY)
+    return cv2.resize(grey, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
+
+
+def same_picture(thumbnails: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
+    """Copies that were saved again, resized, brightened, mirrored or turned by right angles."""
+    if len(thumbnails) < 2:
+        return
+    # Mirroring changes only the signs of cosine coefficients and turning transposes them, so copies lie close here.
+    spectra = np.abs([dctn(_standardised(picture), norm="ortho")[:4, :4] for picture in thumbnails])
+    rows, columns = np.triu_indices(4)
+    keys = spectra[:, rows, columns] + spectra[:, columns, rows]
+    distances, neighbours = KDTree(keys).query(keys, _NEIGHBOURS, distance_upper_bound=0.1, workers=-1)
+    for index, column in np.argwhere(np.isfinite(distances)).tolist():
+        other = int(neighbours[index, column])
+        if other != index and _correlation(thumbnails[index], thumbnails[other]) >= _LEAST_CORRELATION:
+            yield index, other
+
+
+def families(count: int, *relations: Pairs) -> list[list[int]]:
+    """The indices up to ``count``, grouped so that related ones share a group."""
+    groups = DisjointSet(range(count))
+    for pairs in relations:
+        for first, second in pairs:
+            groups.merge(first, second)
+    return sorted(map(sorted, groups.subsets()))
+
+
+def _pairs(keyed: Iterable[tuple[Hashable, int]]) -> list[tuple[int, int]]:
+    groups = defaultdict(list)
+    for key, index in keyed:
+        groups[key].append(index)
+    return [(group[0], other) for group in groups.values() for other in group[1:]]
+
+
+def _standardised(picture: np.ndarray) -> np.ndarray:
+    centred = picture.astype(np.float32) - np.float32(picture.mean())
+    return centred / (np.linalg.norm(centred) + 1e-6)
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    first, second = _standardised(first), _standardised(second)
+    views = (view[::rows, ::columns] for view in (second, second.T) for rows in (1, -1) for columns in (1, -1))
+    return max(float(np.vdot(first, view)) for view in views)

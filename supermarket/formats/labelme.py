@@ -1,0 +1,88 @@
+"""A labelme JSON file."""
+
+import base64
+import io
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from supermarket.errors import UserError
+from supermarket.formats.findings import Findings
+from supermarket.formats.images import open_image
+from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
+from supermarket.formats.paths import absolute, written_path
+from supermarket.formats.shapes import Part, Shape, encode_pixels, extent, rectangle
+from supermarket.formats.sheets import Sheet, stated_size
+from supermarket.formats.text_files import EntryPlaces, read_json
+
+_WITHOUT_AREA = ("line", "linestrip", "point", "points")
+
+
+class LabelmeFile(NamedTuple):
+    sheet: Sheet
+    named_photo: Path | None
+    embeds_photo: bool
+
+
+def read_labelme_file(path: Path, findings: Findings) -> LabelmeFile | None:
+    """``None`` for other JSON. Shapes of one label and ``group_id`` are one object."""
+    document = read_json(path, LABELME_FILE_MB)
+    if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
+        return None
+    size_wh = stated_size(document.get("imageWidth"), document.get("imageHeight"), path)
+    place = EntryPlaces(path, rb'"label"\s*:', "shapes")
+    objects: dict[object, Shape] = {}
+    for index, entry in enumerate(document["shapes"]):
+        try:
+            kind, name, group = entry.get("shape_type") or "polygon", entry["label"], entry.get("group_id")
+            if name is None or not str(name).strip():
+                raise ValueError("it has no label")
+            if kind in _WITHOUT_AREA or (kind == "polygon" and len(entry["points"]) < 3):
+                findings.note("lines and points passed over, having no area", partial(place, index))
+                continue
+            part = _part_of(kind, entry, size_wh, path)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, UserError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            findings.error(f"{place(index)}: cannot read the shape: {cause}.")
+            continue
+        name = str(name).strip()
+        key = index if group is None else (name, str(group))
+        if key in objects:
+            parts = (*(objects[key].parts or [rectangle(objects[key].box)]), part)
+            objects[key] = objects[key]._replace(box=extent(parts), parts=parts)
+        else:
+            objects[key] = Shape(name, extent([part]), () if kind == "rectangle" else (part,), at=index)
+    named = document.get("imagePath")
+    named_photo = absolute(path.parent / written_path(named)) if isinstance(named, str) else None
+    return LabelmeFile(
+        Sheet(path, list(objects.values()), place, size_wh), named_photo, bool(document.get("imageData"))
+    )
+
+
+def _part_of(kind: str, entry: dict[str, Any], size_wh: tuple[int, int], path: Path) -> Part:
+    points = np.array(entry["points"], np.float64)
+    if points.shape[1:] != (2,) or len(points) < 2 or not np.isfinite(points).all():
+        raise ValueError("its points are not pairs of numbers")
+    if kind in ("polygon", "oriented_rectangle"):
+        return points
+    if kind == "rectangle":
+        return rectangle(extent([points]))
+    if kind == "circle":
+        radius = math.dist(*points[:2])
+        # Within a twentieth of a pixel of the circle, with corners on the axes so that its box is exact.
+        angles = np.linspace(0, 2 * math.pi, 4 * min(1000, math.ceil(2.5 * math.sqrt(radius + 1))), endpoint=False)
+        return points[0] + radius * np.column_stack([np.cos(angles), np.sin(angles)])
+    if kind == "mask":
+        if not 0 < size_wh[0] * size_wh[1] <= MOST_PIXELS:
+            raise ValueError("a mask needs the file's imageWidth and imageHeight")
+        canvas = Image.new("L", size_wh)
+        canvas.paste(
+            open_image(io.BytesIO(base64.b64decode(entry["mask"])), path),
+            points.min(axis=0).round().astype(int).tolist(),
+        )
+        return encode_pixels(np.asarray(canvas) > 0)
+    raise ValueError(f"the shape_type {kind!r} is unknown")

@@ -1,0 +1,91 @@
+"""Single-channel PNG masks, whose values are class ids."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from supermarket.errors import UserError
+from supermarket.formats.findings import Findings
+from supermarket.formats.images import UnreadableImageError, open_encoded, open_image, read_header
+from supermarket.formats.records import Record
+from supermarket.formats.shapes import IGNORE_VALUE
+from supermarket.parallel import map_in_threads
+from supermarket.progress import track
+
+SHELF_CLASSES = ("goods", "shelf", "gap", "hand")
+_TWO_CLASSES = ("background", "foreground")
+
+
+class MaskLegend(NamedTuple):
+    """What mask values mean. ``white_is_ignored`` is ``None`` until the dataset says so or its masks show it."""
+
+    names: tuple[str, ...] = ()
+    white_is_ignored: bool | None = None
+
+
+def read_mask(record: Record, legend: MaskLegend) -> np.ndarray:
+    """The photo's class ids, upright, under a legend from ``settle_legend``. 255 is "ignore"."""
+    values = _stored_values(record)
+    return (values if legend.white_is_ignored else values > 0).astype(np.uint8)
+
+
+def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findings) -> MaskLegend:
+    """Check every mask of a dataset, and decide from all of them what the dataset leaves unsaid."""
+
+    def values_in(record: Record) -> set[int] | UserError:
+        try:
+            return set(np.flatnonzero(np.bincount(_stored_values(record).ravel())).tolist())
+        except UserError as error:
+            return error
+
+    masked = [record for record in records if record.mask]
+    used: dict[Path | None, set[int]] = {}
+    for record, found in zip(
+        masked, track(map_in_threads(values_in, masked), "Reading masks", len(masked)), strict=True
+    ):
+        if isinstance(found, UserError):
+            findings.error(str(found))
+        else:
+            used[record.mask] = found
+    everywhere = set().union(*used.values())
+    names = stated.names or (_TWO_CLASSES if everywhere <= {0, 1, IGNORE_VALUE} else SHELF_CLASSES)
+    unsure = len(names) == 2 and stated.white_is_ignored is None
+    for path, values in used.items():
+        unknown = values - {*range(len(names)), IGNORE_VALUE}
+        if unknown:
+            findings.error(
+                f"{path} has the value {min(unknown)}, but the {len(names)} mask classes are 0 to {len(names) - 1} "
+                "and 255 is ignored. List the classes in mask_names of data.yaml, or in classes.txt."
+            )
+        elif unsure and 1 in everywhere and IGNORE_VALUE in values and 1 not in values:
+            findings.error(
+                f"{path} has 255 but no 1, while other masks use 1, so its 255 could be foreground or ignored. "
+                "Save its foreground as 1, or put 'ignore_value: 255' in data.yaml."
+            )
+    return MaskLegend(names, not unsure or 1 in everywhere)
+
+
+def _stored_values(record: Record) -> np.ndarray:
+    path = record.mask
+    assert path is not None
+    with open_encoded(path) as file:
+        image = open_image(file, path)
+        if len(image.getbands()) > 1:
+            raise UserError(
+                f"{path} is in {image.mode}, but a mask must be a single-channel or palette PNG of class ids."
+            )
+        try:
+            # Of a palette image, this gives the indices and not the colours.
+            values = np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
+        except (OSError, SyntaxError) as error:
+            raise UnreadableImageError(path) from error
+    if image.size == record.size_wh:
+        return values
+    header = read_header(record.image)
+    if image.size != header.stored_wh:
+        raise UserError(
+            "{} is {}x{}, but its photo {} is {}x{}.".format(path, *image.size, record.image, *record.size_wh)
+        )
+    return header.pixels_upright(values)
