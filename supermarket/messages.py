@@ -14,8 +14,9 @@ _logger = logging.getLogger("supermarket")
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
-        # tqdm moves its bar out of the line's way.
-        tqdm.write(self.format(record), file=stream)
+        # tqdm moves its bar out of the line's way. A name that the terminal cannot show comes out escaped.
+        encoding = stream.encoding or "utf-8"
+        tqdm.write(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream)
         stream.flush()
 
 

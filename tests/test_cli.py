@@ -52,6 +52,12 @@ def test_the_demo_trains_with_no_data(cli, tmp_path):
     assert json.loads((tmp_path / "work_dirs/yolov5s_supermarket/metrics.json").read_text())["photos"] == 2
 
 
+def test_an_ascii_terminal_gets_chinese_names_escaped(blocks, tmp_path):
+    command = [sys.executable, REPOSITORY / "tools/data.py", "check", blocks, "--out", tmp_path]
+    result = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}, check=True)
+    assert rb"\u7eff\u8336" in result.stdout
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", REPOSITORY / "tools/predict.py", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

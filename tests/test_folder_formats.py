@@ -94,6 +94,13 @@ def test_voc_image_sets_give_the_splits(tmp_path):
     ]
 
 
+def test_names_that_look_the_same_are_one_class(tmp_path):
+    for index, name in enumerate(["café noir", "cafe\u0301\xa0noir", " café\tnoir\u200b\0"]):
+        write_photo(tmp_path / f"{index}.jpg")
+        write_text(tmp_path / f"{index}.json", labelme_json([{**RECTANGLE, "label": name}]))
+    assert Dataset(tmp_path).class_names == ("café noir",)
+
+
 def test_one_folder_can_mix_formats_and_backgrounds(tmp_path):
     for stem in "abcd":
         write_photo(tmp_path / f"{stem}.jpg")

@@ -5,6 +5,7 @@ import torch
 import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
+from support import write_photo
 
 from supermarket.errors import UserError
 from supermarket.runtime import DetectionPredictor
@@ -103,6 +104,21 @@ def test_boxes_come_back_in_the_originals_pixels(shape):
     image = np.zeros((*shape, 3), np.uint8)
     image[60:180, 30:120, 2] = 255
     assert red_finder([])(image).boxes[0] == pytest.approx([30, 60, 120, 180], abs=max(shape) / 320)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_is_decoded_small_and_boxes_still_fit_the_original(tmp_path, monkeypatch, orientation):
+    upright, decode, sizes = np.zeros((3027, 4035, 3), np.uint8), cv2.imdecode, []
+    upright[600:2800, 3000:3900, 0] = 255
+    path = write_photo(tmp_path / "a.jpg", orientation=orientation, pixels=np.rot90(upright, orientation // 6))
+
+    def watched(*arguments):
+        sizes.append((image := decode(*arguments)).shape[:2])
+        return image
+
+    monkeypatch.setattr(cv2, "imdecode", watched)
+    assert red_finder([])(path).boxes[0] == pytest.approx([3000, 600, 3900, 2800], abs=2 * 4035 / 320)
+    assert sizes == [(379, 505)]
 
 
 def test_tta_is_one_plain_and_one_mirrored_pass():

@@ -90,7 +90,8 @@ def _check_photos(splits: Sequence[Split], findings: Findings) -> None:
 def _class_table(names: Sequence[str], splits: Sequence[Split], findings: Findings) -> dict[str, dict[str, Any]]:
     boxes = {split.name: split.boxes_per_class().tolist() for split in splits}
     photos = {split.name: split.photos_per_class().tolist() for split in splits}
-    table, spellings = {}, defaultdict(list)
+    table: dict[str, dict[str, Any]] = {}
+    spellings = defaultdict(list)
     for index, name in enumerate(names):
         table[name] = {
             key: {side: counts[index] for side, counts in column.items()}

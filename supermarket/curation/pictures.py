@@ -51,7 +51,7 @@ def _tinted(image: np.ndarray, mask: np.ndarray, class_ids: dict[int, int]) -> n
     for value, class_id in class_ids.items():
         palette[value] = class_colour(class_id)
     palette[IGNORE_VALUE] = 255
-    return np.where(palette.any(axis=1)[mask, None], cv2.addWeighted(image, 0.6, palette[mask], 0.4, 0), image)
+    return np.where(palette.max(axis=1)[mask, None] > 0, cv2.addWeighted(image, 0.6, palette[mask], 0.4, 0), image)
 
 
 def plot_statistics(dataset: Dataset, folder: Path) -> None:

@@ -18,7 +18,7 @@ from supermarket.formats.images import UnreadableImageError, check_whole, read_i
 from supermarket.formats.records import Split
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
-from supermarket.runtime.letterbox import resize, scaled_size
+from supermarket.runtime.letterbox import decode_shrink, resize, scaled_size
 
 logger = logging.getLogger(__name__)
 CACHES = ("ram", "disk", "none")
@@ -31,7 +31,7 @@ class PhotoStore:
     """Checks every photo up front, so that a truncated one stops the run before it starts.
 
     A cache is one array, which forked workers share: in RAM up to ``ram_gb``, or mapped from the user's cache folder.
-    ``exact`` decodes at full size, as prediction does; otherwise large JPEGs are decoded smaller.
+    ``exact`` decodes just as prediction does; otherwise every JPEG is decoded as small as the training size allows.
     """
 
     def __init__(self, split: Split, img_size: int, exact: bool, cache: str = "ram", ram_gb: float = 2) -> None:
@@ -39,8 +39,9 @@ class PhotoStore:
             raise UserError(f"cache must be one of {', '.join(CACHES)}, not {cache!r}.")
         # Arrays, because reading a Python object writes its reference count and so copies its page into each worker.
         self._paths = np.array([os.fsencode(record.image) for record in split.records])
-        self._sizes_wh = np.array([scaled_size(record.size_wh, img_size) for record in split.records])
-        self._shrink = np.array([1 if exact else max(record.size_wh) / img_size for record in split.records])
+        sizes = [record.size_wh for record in split.records]
+        self._sizes_wh = np.array([scaled_size(size, img_size) for size in sizes])
+        self._shrink = np.array([decode_shrink(size, img_size) if exact else max(size) / img_size for size in sizes])
         self._starts = np.concatenate([[0], (3 * self._sizes_wh.prod(axis=1)).cumsum()])
         self._size = int(self._starts[-1])
         self._pixels: np.ndarray | None = None

@@ -9,6 +9,7 @@ import torch
 from supermarket.engine.checkpoint import Checkpoint
 from supermarket.engine.unpickling import Pickled
 from supermarket.errors import UserError
+from supermarket.formats.names import clean_name
 
 # Per layer of theirs: what we call its positional arguments and its parts.
 _ARGUMENTS = {
@@ -56,7 +57,7 @@ def convert_official(stored: dict[str, Any], path: Path) -> Checkpoint:
     state_dict.pop("bbox_head.anchor_grid", None)
 
     names = network["names"]
-    class_names = tuple(str(names[index]) for index in range(len(names)))
+    class_names = tuple(clean_name(str(names[index])) for index in range(len(names)))
     backbone, neck = _tables([*plan["backbone"], *plan["head"]], split)
     model = {
         "type": "YOLOv5Detector",

@@ -19,6 +19,7 @@ from supermarket.engine.run_folder import LAST, RESOLVED_CONFIG, work_dir_of
 from supermarket.engine.transfer import check_same_size
 from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.dataset import ALL, Dataset, no_boxes_message
+from supermarket.formats.names import class_list
 from supermarket.formats.paths import absolute
 from supermarket.messages import show_messages
 from supermarket.models.anchors import COCO_ANCHORS
@@ -174,7 +175,7 @@ def _choose_classes(filler: _Filler) -> None:
     if not source.class_names:
         raise UserError(no_boxes_message(source.split(ALL), source))
     chosen = config.class_names or source.class_names
-    names = list(dict.fromkeys(map(str, chosen if isinstance(chosen, list | tuple) else [chosen])))
+    names = list(class_list(map(str, chosen if isinstance(chosen, list | tuple) else [chosen]), "class_names"))
     for name in names:
         if name not in source.class_names:
             raise UserError(

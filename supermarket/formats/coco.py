@@ -12,6 +12,7 @@ from hotcoco import mask as run_lengths
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
+from supermarket.formats.names import class_list, clean_name
 from supermarket.formats.paths import SPELLINGS, SPLIT_WORD, SPLITS, absolute, split_named, written_path
 from supermarket.formats.reader import Reader
 from supermarket.formats.records import Split
@@ -115,11 +116,11 @@ class _CocoFile:
         self._document = read_json(path, COCO_FILE_MB)
         categories = self._entries("categories", "id", "name")
         # Ids are compared as text, since some tools write 1 in one list and "1" in another.
-        self._names = {_id(category["id"]): str(category["name"]).strip() for category in categories}
+        self._names = {_id(category["id"]): clean_name(str(category["name"])) for category in categories}
         if len(self._names) < len(categories):
             raise UserError(f"{path}: two categories share an id.")
         in_order = sorted(self._names, key=lambda category_id: (len(category_id), category_id))
-        self.class_names = tuple(dict.fromkeys(self._names[category_id] for category_id in in_order))
+        self.class_names = class_list(dict.fromkeys(self._names[category_id] for category_id in in_order), path)
 
     def read(self, split: str, findings: Findings) -> Split:
         images = self._entries("images", "id", "file_name")

@@ -10,8 +10,9 @@ from supermarket.formats.folder_layout import FolderLayout, PhotoFinder
 from supermarket.formats.images import is_image_name
 from supermarket.formats.labelme import read_labelme_file
 from supermarket.formats.masks import MaskLegend
+from supermarket.formats.names import class_list
 from supermarket.formats.paths import SPLITS, split_named
-from supermarket.formats.reader import WITHOUT_PHOTO, Reader, distinct_names
+from supermarket.formats.reader import WITHOUT_PHOTO, Reader
 from supermarket.formats.records import Split
 from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME
 from supermarket.formats.sheets import Sheet, make_record
@@ -54,7 +55,7 @@ class FolderReader(Reader):
         drawn = sorted({shape.name for sheet in self._sheets.values() for shape in sheet.shapes})
         names = dict.fromkeys([*listed, *drawn] if self._sheets else ())
         self._names = tuple(name for name in names if name not in (IGNORE_NAME, BACKGROUND_NAME))
-        self.mask_legend = MaskLegend(listed if not self._sheets else ())
+        self.mask_legend = MaskLegend(listed if not self._sheets or listed[:1] == (BACKGROUND_NAME,) else ())
         self._photos = self._photos_by_split([*layout.photos] if path.is_dir() else [])
         self.splits = tuple(split for split in SPLITS if self._photos[split])
 
@@ -140,5 +141,4 @@ class FolderReader(Reader):
 
 
 def _read_class_list(path: Path) -> tuple[str, ...]:
-    names = [line.strip() for _, line in numbered_lines(path)]
-    return distinct_names([name for name in names if name != IGNORE_NAME], path)
+    return class_list((line for _, line in numbered_lines(path) if line.strip() != IGNORE_NAME), path)

@@ -14,6 +14,7 @@ from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.images import open_image
 from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
+from supermarket.formats.names import clean_name
 from supermarket.formats.paths import absolute, written_path
 from supermarket.formats.shapes import Part, Shape, encode_pixels, extent, rectangle
 from supermarket.formats.sheets import Sheet, stated_size
@@ -39,7 +40,7 @@ def read_labelme_file(path: Path, findings: Findings) -> LabelmeFile | None:
     for index, entry in enumerate(document["shapes"]):
         try:
             kind, name, group = entry.get("shape_type") or "polygon", entry["label"], entry.get("group_id")
-            if name is None or not str(name).strip():
+            if name is None or not clean_name(str(name)):
                 raise ValueError("it has no label")
             if kind in _WITHOUT_AREA or (kind == "polygon" and len(entry["points"]) < 3):
                 findings.note("lines and points passed over, having no area", partial(place, index))
@@ -49,7 +50,7 @@ def read_labelme_file(path: Path, findings: Findings) -> LabelmeFile | None:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             findings.error(f"{place(index)}: cannot read the shape: {cause}.")
             continue
-        name = str(name).strip()
+        name = clean_name(str(name))
         key = index if group is None else (name, str(group))
         if key in objects:
             parts = (*(objects[key].parts or [rectangle(objects[key].box)]), part)

@@ -1,11 +1,8 @@
 """What each format's reader provides."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
-from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.masks import MaskLegend
 from supermarket.formats.records import Split
@@ -29,10 +26,3 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, split: str) -> Split: ...
-
-
-def distinct_names(names: Sequence[str], where: object) -> tuple[str, ...]:
-    for name, uses in Counter(names).items():
-        if uses > 1:
-            raise UserError(f"{where} lists {name!r} {uses} times. Give each class its own name.")
-    return tuple(names)

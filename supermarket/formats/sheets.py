@@ -70,12 +70,11 @@ def make_record(
     objects = [key for key in kept if key[0] not in (IGNORE_NAME, BACKGROUND_NAME) or key[0] in ids]
     outlines: tuple[Shape, ...] = ()
     if len(objects) < len(kept) or any(shape.parts for shape in kept.values()):
+        outlines = tuple(shape._replace(box=key[1:5]) for key, shape in kept.items())
+    if sheet.normalised:
         outlines = tuple(
-            shape._replace(
-                box=key[1:5],
-                parts=tuple(part * (width, height) for part in shape.parts) if sheet.normalised else shape.parts,
-            )
-            for key, shape in kept.items()
+            shape._replace(parts=tuple(np.asarray(part) * (width, height) for part in shape.parts))
+            for shape in outlines
         )
     return Record(
         image,

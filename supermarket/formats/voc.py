@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.limits import read_limited
+from supermarket.formats.names import clean_name
 from supermarket.formats.shapes import Shape
 from supermarket.formats.sheets import Sheet, stated_size
 from supermarket.formats.text_files import EntryPlaces
@@ -23,7 +24,7 @@ def read_voc_sheet(path: Path, findings: Findings) -> Sheet | None:
         return None
     shapes, place = [], EntryPlaces(path, rb"<object[\s>/]", "object")
     for index, entry in enumerate(root.findall("object")):
-        name, box = entry.findtext("name", "").strip(), entry.find("bndbox")
+        name, box = clean_name(entry.findtext("name", "")), entry.find("bndbox")
         try:
             x0, y0, x1, y1 = (float("" if box is None else box.findtext(corner, "")) for corner in _CORNERS)
         except ValueError:

@@ -12,15 +12,16 @@ from supermarket.formats.findings import Findings
 from supermarket.formats.images import images_under
 from supermarket.formats.limits import read_limited
 from supermarket.formats.masks import MaskLegend
+from supermarket.formats.names import class_list
 from supermarket.formats.paths import SPELLINGS, SPLITS, absolute, written_path
-from supermarket.formats.reader import WITHOUT_PHOTO, Reader, distinct_names
+from supermarket.formats.reader import WITHOUT_PHOTO, Reader
 from supermarket.formats.records import Split
 from supermarket.formats.sheets import Sheet, make_record
 from supermarket.formats.text_files import numbered_lines
 from supermarket.formats.yolo_labels import read_yolo_sheet
 from supermarket.progress import track
 
-_NOTHING = ("", "~", "null", "None", [], None)
+_NOTHING: tuple[object, ...] = ("", "~", "null", "None", [], None)
 
 
 class YoloReader(Reader):
@@ -81,12 +82,12 @@ class YoloReader(Reader):
             if set(names) != set(ids):
                 raise UserError(f"{self.path}: the keys of '{key}' must be 0 to {len(names) - 1}, each once.")
             names = [names[index] for index in ids]
-        if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise UserError(f"{self.path} needs '{key}', a list of class names such as [milk, tea].")
-        return distinct_names([name.strip() for name in names], f"{self.path}: '{key}'")
+        return class_list(names, f"{self.path}: '{key}'")
 
     def _read_entries(self, split: str) -> list[str]:
-        entries = next((self._fields[key] for key in SPELLINGS[split] if key in self._fields), [])
+        entries: object = next((self._fields[key] for key in SPELLINGS[split] if key in self._fields), [])
         entries = [entries] if isinstance(entries, str) else entries
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
             raise UserError(f"{self.path}: '{split}' must be a folder, a list file or a list of those.")

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from supermarket.errors import UserError
 from supermarket.formats.images import UnreadableImageError, read_image, write_image
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
+from supermarket.runtime.detections import Detections
 from supermarket.runtime.drawing import annotated
 from supermarket.runtime.predictor import DetectionPredictor, Prepared
 
@@ -48,39 +47,47 @@ def predict_photos(predictor: DetectionPredictor, photos: Sequence[Path], out: P
     """Write ``predictions.jsonl`` and the pictures. An unreadable photo is named and passed over."""
     picture_paths = _picture_paths(photos, out / PICTURE_FOLDER) if pictures else {}
     outcome = Outcome()
-    waiting: deque[tuple[Path, np.ndarray | None]] = deque()
 
-    def read(path: Path) -> tuple[Path, np.ndarray | None, Prepared | None]:
-        try:
-            image = read_image(path)
-        except UnreadableImageError as error:
-            logger.error("%s", error)
-            return path, None, None
-        return path, image if pictures else None, predictor.prepare(image)
+    def draw(result: tuple[Path, Detections]) -> tuple[Path, Detections]:
+        path, found = result
+        picture = annotated(read_image(path), found.boxes, found.class_ids, found.class_names, found.scores)
+        write_image(picture_paths[path], picture)
+        return result
 
-    def readable() -> Iterator[Prepared]:
-        for path, image, prepared in track(map_in_threads(read, photos), "Predicting", len(photos)):
-            if prepared is None:
-                outcome.unreadable.append(path)
-            else:
-                waiting.append((path, image))
-                yield prepared
-
+    results = _detect_readable(predictor, photos, outcome.unreadable)
     out.mkdir(parents=True, exist_ok=True)
     # backslashreplace writes a file name that is not UTF-8 as the JSON escapes that lead back to it.
     with (out / PREDICTIONS_FILE).open("w", encoding="utf-8", errors="backslashreplace") as lines:
-        for found in predictor.detect(readable()):
-            path, image = waiting.popleft()
+        for path, found in map_in_threads(draw, results) if pictures else results:
             line = {"image": str(path), **found.to_dict()}
             if found.capped:
                 line["capped"] = True
-                logger.warning(
-                    "%s reached the cap of %d boxes; raise --max-boxes or --conf.", path, predictor.protocol.max_boxes
-                )
+                cap = predictor.protocol.max_boxes
+                logger.warning("%s reached the cap of %d boxes; raise --max-boxes or --conf.", path, cap)
             lines.write(json.dumps(line, ensure_ascii=False) + "\n")
-            if image is not None:
-                picture = annotated(image, found.boxes, found.class_ids, found.class_names, found.scores)
-                write_image(picture_paths[path], picture)
             outcome.photos += 1
             outcome.boxes += len(found)
     return outcome
+
+
+def _detect_readable(
+    predictor: DetectionPredictor, photos: Sequence[Path], unreadable: list[Path]
+) -> Iterator[tuple[Path, Detections]]:
+    waiting: deque[Path] = deque()
+
+    def prepare(path: Path) -> Prepared | None:
+        try:
+            return predictor.prepare(path)
+        except UnreadableImageError as error:
+            logger.error("%s", error)
+            return None
+
+    def readable() -> Iterator[Prepared]:
+        for path, prepared in zip(
+            photos, track(map_in_threads(prepare, photos), "Predicting", len(photos)), strict=True
+        ):
+            (waiting if prepared else unreadable).append(path)
+            if prepared:
+                yield prepared
+
+    return ((waiting.popleft(), found) for found in predictor.detect(readable()))

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.images import read_image
+from supermarket.formats.images import read_header, read_image
 from supermarket.runtime.decoding import Candidates, Protocol, select
 from supermarket.runtime.detections import Detections
-from supermarket.runtime.letterbox import Letterbox, stack_rgb
+from supermarket.runtime.letterbox import Letterbox, decode_shrink, stack_rgb
 
 logger = logging.getLogger(__name__)
 Network = Callable[[np.ndarray, Protocol], list[Candidates]]
@@ -59,7 +59,9 @@ class DetectionPredictor:
     def prepare(self, image: str | os.PathLike[str] | np.ndarray) -> Prepared:
         """Read and letterbox a photo. Safe to call from several threads."""
         if isinstance(image, str | os.PathLike):
-            image = read_image(Path(image))
+            size_wh = read_header(Path(image)).upright_wh
+            letterbox = Letterbox.fit(size_wh, self.img_size, self.stride)
+            return Prepared(letterbox.apply(read_image(Path(image), decode_shrink(size_wh, self.img_size))), letterbox)
         is_array = isinstance(image, np.ndarray)
         if not (is_array and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
             found = f"a {image.dtype} array of shape {image.shape}" if is_array else type(image).__name__

@@ -1,0 +1,25 @@
+"""Class names, which are matched by their text."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from supermarket.errors import UserError
+
+
+@lru_cache(maxsize=2**14)
+def clean_name(text: str) -> str:
+    """One spelling for names that look the same: pasted no-break spaces, stray control codes, split accents."""
+    visible = "".join(" " if unicodedata.category(character) == "Cc" else character for character in text)
+    return " ".join(unicodedata.normalize("NFC", visible.replace("\u200b", "").replace("\ufeff", "")).split())
+
+
+def class_list(names: Iterable[str], where: object) -> tuple[str, ...]:
+    cleaned = tuple(map(clean_name, names))
+    if not cleaned or not all(cleaned):
+        raise UserError(f"{where} needs a name for each class, and at least one class.")
+    name, uses = Counter(cleaned).most_common(1)[0]
+    if uses > 1:
+        raise UserError(f"{where} lists {name!r} {uses} times. Give each class its own name.")
+    return cleaned
