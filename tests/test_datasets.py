@@ -49,7 +49,7 @@ def test_a_turned_box_encloses_its_pixels(seed):
 
 def test_mixup_blends_pixels_and_keeps_both_sets_of_boxes(blocks):
     photos, mixup = dataset(blocks), MixUp([RandomAffine()], prob=1)
-    setting = {"input_size": 192, "mixing": True, "partners": [photos.plain_sample(1)]}
+    setting = {"input_size": 192, "mixing": True, "draw_partners": lambda count: [photos.plain_sample(1)]}
     sample = RandomAffine()({**photos.plain_sample(0), **setting})
     np.random.seed(0)
     mixed = mixup(dict(sample))

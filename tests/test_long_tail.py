@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from support import REPOSITORY, tiny_options, write_photo, write_text
 from test_evaluation import found, record, squares
 
-from supermarket.datasets import DetectionDataset, TicketSampler
+from supermarket.datasets import DetectionDataset, Mosaic, TicketSampler
 from supermarket.datasets.rarity import repeat_factors, resample
+from supermarket.datasets.samplers import Ticket
 from supermarket.engine import load_config, prepare_config
 from supermarket.evaluation.detection import DetectionReport
 
@@ -24,13 +25,16 @@ def test_each_photo_comes_as_often_as_it_deserves_give_or_take_one(weights, coun
     assert drawn.sum() == count and np.abs(drawn - np.array(weights) * count / sum(weights)).max() < 1 + 1e-9
 
 
-@pytest.mark.parametrize("processes", [1, 2, 4])
-def test_processes_together_draw_the_same_resampled_epoch(tmp_path, processes):
+def two_rare_in_forty(tmp_path):
     for index in range(40):
         write_photo(tmp_path / f"images/{index:02d}.png", (32, 32))
         write_text(tmp_path / f"labels/{index:02d}.txt", f"{int(index < 2)} 0.5 0.5 0.5 0.5")
-    path = write_text(tmp_path / "data.yaml", "train: images\nval: images\nnames: [cola, saffron]")
-    dataset, shares = DetectionDataset(str(path), "train", 32, rarity_power=1), []
+    return str(write_text(tmp_path / "data.yaml", "train: images\nval: images\nnames: [cola, saffron]"))
+
+
+@pytest.mark.parametrize("processes", [1, 2, 4])
+def test_processes_together_draw_the_same_resampled_epoch(tmp_path, processes):
+    dataset, shares = DetectionDataset(two_rare_in_forty(tmp_path), "train", 32, rarity_power=1), []
     for rank in range(processes):
         sampler = TicketSampler(dataset, seed=3)
         sampler.rank, sampler.world_size = rank, processes
@@ -38,6 +42,12 @@ def test_processes_together_draw_the_same_resampled_epoch(tmp_path, processes):
     assert [ticket for step in zip(*shares, strict=True) for ticket in step] == list(TicketSampler(dataset, seed=3))
     # Two photos of weight 10 among 38 of weight 1: each is due 6.9 of the 40 draws.
     assert 12 <= sum(ticket.photo < 2 for share in shares for ticket in share) <= 14
+
+
+def test_mosaic_partners_follow_the_weights_too(tmp_path):
+    dataset = DetectionDataset(two_rare_in_forty(tmp_path), "train", 32, rarity_power=1, pipeline=[Mosaic()])
+    labels = np.concatenate([dataset[Ticket(39, seed, True)]["gt_bboxes_labels"] for seed in range(500)])
+    assert labels.sum() / (3 * 500) == pytest.approx(20 / 58, abs=0.04)
 
 
 def test_ap_by_rarity():

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from supermarket.runtime.letterbox import Letterbox, scaled_size
 
 logger = logging.getLogger(__name__)
 Sample = dict[str, Any]
-_FEWEST_PARTNERS = 4
+_SLOW_TO_READ_PIXELS = 4_000_000
 
 
 @DATASETS.register_module()
@@ -31,8 +32,8 @@ class DetectionDataset(BaseDataset):
     """Training samples pass through ``pipeline``; with ``test_mode`` they are letterboxed as in prediction.
 
     A pipeline gets mmdet's keys: ``img`` (BGR, its longer side ``img_size``), ``gt_bboxes`` (``x0, y0, x1, y1``) and
-    ``gt_bboxes_labels``. It also gets ``input_size``, ``mixing``, which is false in the last epochs, and ``partners``
-    to mix in. Those are the batch's other photos, so a mosaic costs one decoding and not four.
+    ``gt_bboxes_labels``. It also gets ``input_size``, ``mixing``, which is false in the last epochs, and
+    ``draw_partners``, which takes a count and returns that many other samples to mix in.
     The global random generators are seeded for each sample.
     """
 
@@ -59,6 +60,9 @@ class DetectionDataset(BaseDataset):
         self.photo_weights = repeat_factors(
             [record.labels for record in photos.records], self.photos_per_class, rarity_power
         )
+        self._weight_ends = self.photo_weights.cumsum()
+        mean_pixels = np.mean([record.size_wh[0] * record.size_wh[1] for record in photos.records])
+        self._slow_to_read = not self.photos.cached and mean_pixels >= _SLOW_TO_READ_PIXELS
         super().__init__(metainfo={"classes": photos.class_names}, pipeline=list(pipeline), test_mode=test_mode)
         # From here on records are serialised in one array, which workers read without copying pages.
         del self._split
@@ -102,21 +106,28 @@ class DetectionDataset(BaseDataset):
         tickets = [
             item if isinstance(item, Ticket) else Ticket(item, np.random.randint(2**31), True) for item in wanted
         ]
-        lacking = max(0, _FEWEST_PARTNERS - len(tickets)) if tickets[0].mixing else 0
-        extra = np.random.default_rng(tickets[0].seed).integers(len(self), size=lacking).tolist()
-        plain = list(mapped(self.plain_sample, [*(ticket.photo for ticket in tickets), *extra]))
-        return [self._augmented(ticket, plain[at], plain[:at] + plain[at + 1 :]) for at, ticket in enumerate(tickets)]
+        plain = list(mapped(self.plain_sample, [ticket.photo for ticket in tickets]))
+        samples = []
+        for at, ticket in enumerate(tickets):
+            np.random.seed(ticket.seed)
+            random.seed(ticket.seed)
+            setting = {
+                "input_size": self.img_size + -self.img_size % self.stride,
+                "mixing": ticket.mixing,
+                "draw_partners": partial(self._partners, plain[:at] + plain[at + 1 :]),
+            }
+            sample = self.pipeline({**_own_copy(plain[at]), **setting})
+            samples.append({key: sample[key] for key in plain[at]})
+        return samples
 
-    def _augmented(self, ticket: Ticket, plain: Sample, partners: list[Sample]) -> Sample:
-        np.random.seed(ticket.seed)
-        random.seed(ticket.seed)
-        setting = {
-            "input_size": self.img_size + -self.img_size % self.stride,
-            "mixing": ticket.mixing,
-            "partners": partners,
-        }
-        sample = self.pipeline({**{key: value.copy() for key, value in plain.items()}, **setting})
-        return {key: sample[key] for key in plain}
+    def _partners(self, rest_of_batch: list[Sample], count: int) -> list[Sample]:
+        """From the whole set, which learns faster, unless each would cost the decoding of a large photo."""
+        if self._slow_to_read and len(rest_of_batch) >= count:
+            chosen = [rest_of_batch[index] for index in np.random.permutation(len(rest_of_batch))[:count]]
+        else:
+            marks = np.random.uniform(0, self._weight_ends[-1], count)
+            chosen = [self.plain_sample(index) for index in np.searchsorted(self._weight_ends, marks).tolist()]
+        return list(map(_own_copy, chosen))
 
     def _test_sample(self, index: int) -> Sample:
         record, letterbox = self.record(index), self.letterbox(index)
@@ -125,6 +136,10 @@ class DetectionDataset(BaseDataset):
         )
         sample.set_data({"record": record, "letterbox": letterbox, "protocol": self.protocol})
         return {"img": letterbox.apply(self.photos[index]), "data_sample": sample}
+
+
+def _own_copy(sample: Sample) -> Sample:
+    return {key: value.copy() for key, value in sample.items()}
 
 
 def scaled_boxes(record: Record, img_size: int) -> np.ndarray:

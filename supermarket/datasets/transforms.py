@@ -17,8 +17,7 @@ _SMALLEST_BOX_PX = 2
 
 
 def _others(sample: Sample, count: int) -> list[Sample]:
-    """Samples of other photos. Their arrays are shared with the rest of the batch."""
-    return [{**sample, **sample["partners"][index]} for index in np.random.permutation(len(sample["partners"]))[:count]]
+    return [{**sample, **partner} for partner in sample["draw_partners"](count)]
 
 
 def _with_labels_of(sample: Sample, parts: Sequence[Sample], image: np.ndarray) -> Sample:
@@ -95,8 +94,7 @@ class MixUp:
     def __call__(self, sample: Sample) -> Sample:
         if not sample["mixing"] or np.random.random() >= self.prob:
             return sample
-        (other,) = _others(sample, 1)
-        other = self.pipeline({**other, "img": other["img"].copy(), "gt_bboxes": other["gt_bboxes"].copy()})
+        other = self.pipeline(_others(sample, 1)[0])
         share = np.random.beta(32, 32)
         return _with_labels_of(
             sample, [sample, other], cv2.addWeighted(sample["img"], share, other["img"], 1 - share, 0)
