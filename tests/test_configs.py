@@ -103,6 +103,15 @@ def test_a_fourth_level_pads_photos_to_its_stride(blocks, tmp_path):
     assert next(iter(runner.train_dataloader))["inputs"].shape[1:3] == (128, 128)
 
 
+def test_hooks_turn_off_and_the_optimizer_swaps(blocks, tmp_path):
+    text = (
+        "default_hooks = dict(ema=None, anchors=None)\noptim_wrapper = dict(optimizer=dict(type='SGD', momentum=0.9))"
+    )
+    runner = run(child(tmp_path, text), blocks, tmp_path)
+    assert isinstance(runner.optim_wrapper.optimizer, torch.optim.SGD)
+    assert "raw_weights" not in read_checkpoint(tmp_path / "last.pth").training
+
+
 def test_a_flag_beats_a_nested_key(cli, blocks, tmp_path):
     assert cli("train", child(tmp_path, "train_cfg = dict(max_epochs=9)"), *tiny_flags(blocks, ".", 1))[0] == 0
     assert read_checkpoint("last.pth").epoch == 1

@@ -68,6 +68,12 @@ def test_other_colour_modes_become_bgr(tmp_path, mode):
     assert read_image(path)[0, 0].tolist() == pytest.approx((76, 76, 76) if mode == "L" else (0, 0, 255), abs=3)
 
 
+@pytest.mark.parametrize("exif", [b"Exif\0\0damaged", b"Exif\0\0MM\0*\0\0\0\x08\0\0\0\0\0\0"])
+def test_header_and_pixels_agree_where_exif_is_damaged_or_xmp_turns_the_photo(tmp_path, exif):
+    Image.new("RGB", (96, 64)).save(tmp_path / "a.jpg", exif=exif, xmp=b'<x tiff:Orientation="6"/>')
+    assert read_header(tmp_path / "a.jpg").upright_wh == read_image(tmp_path / "a.jpg").shape[1::-1]
+
+
 def test_a_jpeg_is_decoded_smaller_only_as_far_as_allowed(tmp_path):
     path = write_photo(tmp_path / "a.jpg", (400, 240))
     assert [read_image(path, shrink).shape[1] for shrink in (0.5, 1.9, 2, 5, 30)] == [400, 400, 200, 100, 50]

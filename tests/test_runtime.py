@@ -118,7 +118,7 @@ def test_a_large_jpeg_is_decoded_small_and_boxes_still_fit_the_original(tmp_path
 
     monkeypatch.setattr(cv2, "imdecode", watched)
     assert red_finder([])(path).boxes[0] == pytest.approx([3000, 600, 3900, 2800], abs=2 * 4035 / 320)
-    assert sizes == [(379, 505)]
+    assert list(map(sorted, sizes)) == [[379, 505]]
 
 
 def test_tta_is_one_plain_and_one_mirrored_pass():

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,12 @@ class QuietRunner(Runner):
                     lambda record: record.levelno >= logging.WARNING or not record.pathname.startswith(_MMENGINE_FOLDER)
                 )
         return logger
+
+
+def without_disabled(default_hooks: Mapping[str, Any]) -> dict[str, Any]:
+    """The Runner lets ``None`` turn off its own default hooks, and fails an assertion on any other."""
+    its_own = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
+    return {name: hook for name, hook in default_hooks.items() if hook is not None or name in its_own}
 
 
 def fast_forward(runner: Runner, epoch: int) -> None:

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from supermarket.engine.hardware import use_mixed_precision
-
 # The paper's quintic, which takes every singular value to about 1 in five steps.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _STEPS = 5
@@ -16,12 +14,12 @@ _STEPS = 5
 _UPDATE_RMS = 0.2
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalised(matrices: Tensor, bfloat16: bool = False) -> Tensor:
     """A batch of matrices with the same singular vectors and singular values near 1."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalised(matrices.mT).mT
+        return orthogonalised(matrices.mT, bfloat16).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if use_mixed_precision("auto", x.device) else x
+    x = x.bfloat16() if bfloat16 else x
     a, b, c = _NEWTON_SCHULZ
     for _ in range(_STEPS):
         gram = x @ x.mT
@@ -30,7 +28,10 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.AdamW):
-    """Groups marked ``orthogonalise`` step along their orthogonalised momentum; the others take AdamW's step."""
+    """Groups marked ``orthogonalise`` step along their orthogonalised momentum; the others take AdamW's step.
+
+    In a group marked ``mixed``, orthogonalising is done in bfloat16.
+    """
 
     def __init__(self, params: Iterable[Any], lr: float, weight_decay: float = 0.0, momentum: float = 0.9) -> None:
         super().__init__(params, lr, betas=(momentum, 0.999), weight_decay=weight_decay, foreach=True)
@@ -54,7 +55,7 @@ class Muon(torch.optim.AdamW):
                 by_shape[kernel.shape].append((kernel, direction.movedim(1, -1).flatten(1)))
                 kernel.grad = None  # AdamW passes over it.
         for pairs in by_shape.values():
-            updates = orthogonalised(torch.stack([direction for _, direction in pairs]))
+            updates = orthogonalised(torch.stack([direction for _, direction in pairs]), group.get("mixed", False))
             rate = group["lr"] * _UPDATE_RMS * max(updates.shape[1:]) ** 0.5
             for (kernel, _), update in zip(pairs, updates, strict=True):
                 weights = kernel.movedim(1, -1).mul_(1 - group["lr"] * group["weight_decay"])

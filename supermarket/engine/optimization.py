@@ -38,6 +38,7 @@ class GroupedOptimWrapperConstructor:
             is_kernel = parameter.ndim > 1
             settings = {"lr": self.optimizer["lr"] * multiple, **({} if is_kernel else {"weight_decay": 0.0})}
             settings["orthogonalise"] = is_kernel and not name.startswith("bbox_head")
+            settings["mixed"] = self.wrapper.get("type", "OptimWrapper") != "OptimWrapper"
             if parameter.requires_grad:
                 groups.setdefault(tuple(settings.items()), {"params": [], **settings})["params"].append(parameter)
         optimizer = OPTIMIZERS.build({**self.optimizer, "params": list(groups.values())})

@@ -1,6 +1,5 @@
 """COCO datasets: one JSON file per split."""
 
-import glob
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -91,23 +90,12 @@ class CocoReader(Reader):
 
 def _siblings(path: Path) -> list[Path]:
     """The files whose path differs from ``path`` only in naming another split."""
-    word = SPLIT_WORD.search(path.stem)
-    if word:
-        pattern, folder = (
-            glob.escape(path.name[: word.start()]) + "*" + glob.escape(path.name[word.end() :]),
-            path.parent,
-        )
-    else:
-        pattern, folder = f"*/{glob.escape(path.name)}", path.parent.parent
-    files = sorted(folder.glob(pattern))
-    if split_named(path.parent.name) and word:
-        files += sorted(file for file in path.parent.parent.glob(f"*/{pattern}") if split_named(file.parent.name))
-    own, generic = _split_of(path), SPLIT_WORD.sub("*", path.name)
-    return [
-        file
-        for file in dict.fromkeys(files)
-        if own and _split_of(file) not in (own, None) and SPLIT_WORD.sub("*", file.name) == generic
-    ]
+    folders = [path.parent]
+    if split_named(path.parent.name):
+        folders = [folder for folder in sorted(path.parent.parent.iterdir()) if split_named(folder.name)]
+    own, pattern = _split_of(path), SPLIT_WORD.sub("*", path.name)
+    files = (file for folder in folders for file in sorted(folder.glob("*.json")))
+    return [file for file in files if own and _split_of(file) != own and SPLIT_WORD.sub("*", file.name) == pattern]
 
 
 class _CocoFile:

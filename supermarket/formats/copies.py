@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -41,9 +42,19 @@ def same_name(records: Sequence[Record]) -> Pairs:
 
 
 def same_bytes(records: Sequence[Record]) -> Pairs:
-    sizes = [(os.path.getsize(record.image), index) for index, record in enumerate(records)]
-    suspects = sorted({index for pair in _pairs(sizes) for index in pair})
-    return _pairs((hashlib.sha256(records[index].image.read_bytes()).digest(), index) for index in suspects)
+    """In a large set most sizes recur by chance, so a file is read whole only if its end matches another's too."""
+    suspects: Iterable[int] = range(len(records))
+    for key in (os.path.getsize, partial(_digest, last_bytes=4096), _digest):
+        pairs = _pairs((key(records[index].image), index) for index in suspects)
+        suspects = sorted({index for pair in pairs for index in pair})
+    return pairs
+
+
+def _digest(path: Path, last_bytes: int | None = None) -> bytes:
+    with path.open("rb") as file:
+        if last_bytes:
+            file.seek(max(0, os.path.getsize(path) - last_bytes))
+        return hashlib.sha256(file.read()).digest()
 
 
 def thumbnail(record: Record) -> np.ndarray:

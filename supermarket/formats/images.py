@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,31 +66,38 @@ def open_image(file: BinaryIO, path: Path) -> Image.Image:
     return image
 
 
+def _header_of(image: Image.Image) -> ImageHeader:
+    # Both libraries always turn a TIFF upright by themselves.
+    if image.format == "TIFF" or "exif" not in image.info:
+        return ImageHeader(image.size)
+    try:
+        return ImageHeader.of(image.size, image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, struct.error):  # Damaged EXIF, which viewers pass over too.
+        return ImageHeader(image.size)
+
+
 def read_header(path: Path) -> ImageHeader:
     with open_encoded(path) as file:
-        image = open_image(file, path)
-        # Pillow already gives a TIFF's upright size.
-        if image.format == "TIFF" or "exif" not in image.info:
-            return ImageHeader(image.size)
-        return ImageHeader.of(image.size, image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _header_of(open_image(file, path))
 
 
 def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
     """The upright BGR pixels of a file. With ``shrink_up_to`` of 2 or more, a JPEG is decoded smaller and sooner."""
     with open_encoded(path) as file:
-        open_image(file, path)
+        header = _header_of(open_image(file, path))
         file.seek(0)
         encoded = file.read()
     is_jpeg = encoded.startswith(_JPEG_START)
     factor = max(factor for factor in _REDUCED_DECODE if factor == 1 or (is_jpeg and factor <= shrink_up_to))
     try:
         # Unlike imread, imdecode refuses a truncated JPEG instead of filling it with grey.
-        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), _REDUCED_DECODE[factor])
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), _REDUCED_DECODE[factor] | cv2.IMREAD_IGNORE_ORIENTATION)
     except cv2.error as error:
         raise UnreadableImageError(path) from error
     if image is None:
         raise UnreadableImageError(path)
-    return image
+    # Turned by the header that labels are turned by: OpenCV's own reading of EXIF can differ from it.
+    return header.pixels_upright(image)
 
 
 def check_whole(path: Path) -> None:

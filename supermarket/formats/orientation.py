@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 # EXIF orientation -> (swap x and y, then mirror x, then mirror y).
@@ -35,5 +36,7 @@ class ImageHeader(NamedTuple):
         return np.where((self.mirror_x, self.mirror_y), self.upright_wh - points, points)
 
     def pixels_upright(self, stored: np.ndarray) -> np.ndarray:
-        pixels = stored.T if self.swap else stored
-        return pixels[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
+        pixels = cv2.transpose(stored) if self.swap else stored
+        if self.mirror_x or self.mirror_y:
+            return cv2.flip(pixels, -1 if self.mirror_x and self.mirror_y else int(self.mirror_x))
+        return pixels

@@ -49,7 +49,7 @@ def encode_pixels(pixels: np.ndarray) -> dict[str, Any]:
 
 
 def decode_pixels(part: dict[str, Any]) -> np.ndarray:
-    return np.asarray(run_lengths.decode(part), bool)
+    return np.asarray(run_lengths.decode(part), np.uint8)
 
 
 def rasterise(shapes: Iterable[Shape], size_wh: tuple[int, int], values: Mapping[str, int]) -> np.ndarray:
@@ -64,7 +64,7 @@ def rasterise(shapes: Iterable[Shape], size_wh: tuple[int, int], values: Mapping
             draw.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), value)
         for part in shape.parts:
             if isinstance(part, dict):
-                mask.paste(value, mask=Image.fromarray(decode_pixels(part)))
+                mask.paste(value, mask=Image.fromarray(decode_pixels(part) > 0))
             else:
                 draw.polygon(part.ravel().tolist(), value, value)
     return np.array(mask)

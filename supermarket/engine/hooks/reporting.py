@@ -54,7 +54,7 @@ class RunFolderHook(Hook):
     def after_train(self, runner: Runner) -> None:
         work_dir = Path(runner.work_dir)
         best = work_dir / run_folder.BEST
-        if runner.val_loop is not None:
+        if runner.val_loop is not None and best.exists():
             dataset = runner.cfg.val_dataloader.dataset
             device = str(next(runner.model.parameters()).device)
             metrics = score(
