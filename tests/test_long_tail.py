@@ -17,6 +17,7 @@ def test_repeat_factors_by_hand():
     photos_per_class = np.array([95, 9, 4, 0])  # Those with photos have a mean of 36.
     assert repeat_factors(labels, photos_per_class, 0.5).tolist() == [1, 2, 3, 1]
     assert repeat_factors(labels, photos_per_class, 0).tolist() == [1, 1, 1, 1]
+    assert repeat_factors(labels, np.array([2998, 1, 1]), 1).tolist() == [1, 16, 16, 1]
 
 
 @given(st.lists(st.floats(1, 30), min_size=1, max_size=50), st.integers(1, 200), st.integers(0, 2**16))

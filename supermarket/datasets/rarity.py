@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+# Keeps the one photo of a mistyped class name from taking over the epoch.
+_HEAVIEST = 16
+
 
 def repeat_factors(labels_per_photo: Sequence[np.ndarray], photos_per_class: np.ndarray, power: float) -> np.ndarray:
     """A weight for each photo, by its rarest class: ``(mean photos of a class / photos of that class) ** power``.
@@ -12,7 +15,7 @@ def repeat_factors(labels_per_photo: Sequence[np.ndarray], photos_per_class: np.
     Classes above the mean weigh 1, so a balanced set is left as it is.
     """
     mean = photos_per_class[photos_per_class > 0].mean()
-    by_class = (mean / np.maximum(photos_per_class, 1)) ** power
+    by_class = np.minimum((mean / np.maximum(photos_per_class, 1)) ** power, _HEAVIEST)
     return np.array([by_class[labels].max(initial=1) for labels in labels_per_photo])
 
 

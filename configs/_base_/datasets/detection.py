@@ -1,6 +1,6 @@
 cache = "ram"  # where decoded photos are kept: ram, disk or none
 cache_ram_gb = 2.0  # for each split
-rarity_power = 0.5  # how much more often rare products are shown: 0 is off, 1 evens them out
+rarity_power = 1.0  # how much more often rare products are shown: 0 is off, 1 evens them out
 
 # Every None is filled in from the top-level settings, the data and the machine.
 _dataset = dict(
