@@ -76,7 +76,10 @@ def write_set(folder: Path, pictures: list[np.ndarray], count: int) -> Path:
     return folder
 
 
-def run(python: object, program: str, arguments: list[object], scratch: Path) -> dict:
+def run(python: object, program: str, arguments: list, scratch: Path) -> dict:
+    # Otherwise whichever side ran first would fill the system's file cache for the other.
+    for file in Path(arguments[0]).rglob("*.*"):
+        file.read_bytes()
     _, peak = measure([python, "-c", program, *arguments], scratch / "log", peer_environment(scratch))
     return {**json.loads((scratch / "result.json").read_text()), "peak_gb": peak}
 

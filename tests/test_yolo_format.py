@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from support import write_photo, write_text
 
 from supermarket.errors import UserError
+from supermarket.formats import headers
 from supermarket.formats.dataset import read_split
 from supermarket.formats.yolo_labels import parse_row
 
@@ -125,6 +126,18 @@ def test_names_that_yaml_would_convert_stay_as_typed(tmp_path):
 def test_bad_data_yaml(tmp_path, yaml, cause):
     with pytest.raises(UserError, match=cause):
         read_split(dataset(tmp_path, yaml=yaml), "train")
+
+
+def test_processes_read_a_large_sets_headers_in_order_and_name_a_bad_photo(tmp_path, monkeypatch):
+    monkeypatch.setattr(headers, "_FEWEST_FOR_PROCESSES", 1)
+    monkeypatch.setattr(headers, "_CHUNK", 2)
+    path = dataset(tmp_path)
+    for width in range(11, 20):
+        write_photo(tmp_path / f"images/train/{width}.png", (width, 5))
+    assert [record.size_wh[0] for record in read_split(path, "train").records] == [*range(11, 20), 200]
+    write_text(tmp_path / "images/train/15.png", "not a photo")
+    with pytest.raises(UserError, match=r"15\.png: it is truncated"):
+        read_split(path, "train")
 
 
 def test_labels_follow_the_upright_photo(tmp_path):

@@ -10,6 +10,7 @@ from hotcoco import mask as run_lengths
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
+from supermarket.formats.headers import headers_of
 from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
 from supermarket.formats.names import class_list, clean_name
 from supermarket.formats.paths import SPELLINGS, SPLIT_WORD, SPLITS, absolute, split_named, written_path
@@ -18,7 +19,6 @@ from supermarket.formats.records import Split
 from supermarket.formats.shapes import Part, Shape, extent
 from supermarket.formats.sheets import Sheet, make_record, stated_size
 from supermarket.formats.text_files import EntryPlaces, read_json
-from supermarket.progress import track
 
 _NOT_BOXES = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_", ".")
 _SNIFFED_BYTES = 2**16
@@ -130,12 +130,13 @@ class _CocoFile:
                 findings.error(f"{place(index)} needs a bbox of four numbers and, if any, a sound segmentation.")
         folder, records = self._image_folder(split, images), []
         ids = {name: index for index, name in enumerate(self.class_names)}
-        for image in track(images, f"Reading {split} labels", len(images)):
+        files = [absolute(folder / written_path(str(image["file_name"]))) for image in images]
+        for index, header in headers_of(files, split, findings):
             with findings.carrying_on():
-                file = absolute(folder / written_path(str(image["file_name"])))
+                image, file = images[index], files[index]
                 size_wh = stated_size(image.get("width"), image.get("height"), f"{self.path}, {file.name}")
                 sheet = Sheet(self.path, shapes.pop(_id(image["id"]), ()), place, size_wh)
-                records.append(make_record(file, sheet, ids, findings))
+                records.append(make_record(file, header, sheet, ids, findings))
         return Split(split, self.path, self.class_names, records)
 
     def _entries(self, section: str, *keys: str) -> list[dict[str, Any]]:

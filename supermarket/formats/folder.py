@@ -7,6 +7,7 @@ from pathlib import Path
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.folder_layout import FolderLayout, PhotoFinder
+from supermarket.formats.headers import headers_of
 from supermarket.formats.images import is_image_name
 from supermarket.formats.labelme import read_labelme_file
 from supermarket.formats.masks import MaskLegend
@@ -65,10 +66,13 @@ class FolderReader(Reader):
 
     def read(self, split: str) -> Split:
         ids, records = {name: index for index, name in enumerate(self._names)}, []
-        for photo in track(self._photos[split], f"Reading {split} photos", len(self._photos[split])):
+        for index, header in headers_of(self._photos[split], split, self.findings):
             with self.findings.carrying_on():
+                photo = self._photos[split][index]
                 records.append(
-                    make_record(photo, self._sheets.get(photo, Sheet()), ids, self.findings, self._masks.get(photo))
+                    make_record(
+                        photo, header, self._sheets.get(photo, Sheet()), ids, self.findings, self._masks.get(photo)
+                    )
                 )
         return Split(split, self.path, self._names, records)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.images import read_header
 from supermarket.formats.orientation import ImageHeader
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME, Shape, decode_pixels, encode_pixels, extent
@@ -38,10 +37,9 @@ def stated_size(width: object, height: object, where: object) -> tuple[int, int]
 
 
 def make_record(
-    image: Path, sheet: Sheet, ids: Mapping[str, int], findings: Findings, mask: Path | None = None
+    image: Path, header: ImageHeader, sheet: Sheet, ids: Mapping[str, int], findings: Findings, mask: Path | None = None
 ) -> Record:
     """Clip boxes to the upright photo, and drop empty and repeated ones."""
-    header = read_header(image)
     width, height = header.upright_wh
     scale_x, scale_y = (width, height) if sheet.normalised else (1, 1)
     # Plain Python: a photo has too few boxes to pay for numpy's calls.

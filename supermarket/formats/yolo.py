@@ -9,6 +9,7 @@ import yaml
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
+from supermarket.formats.headers import headers_of
 from supermarket.formats.images import images_under
 from supermarket.formats.limits import read_limited
 from supermarket.formats.masks import MaskLegend
@@ -19,7 +20,6 @@ from supermarket.formats.records import Split
 from supermarket.formats.sheets import Sheet, make_record
 from supermarket.formats.text_files import numbered_lines
 from supermarket.formats.yolo_labels import read_yolo_sheet
-from supermarket.progress import track
 
 _NOTHING: tuple[object, ...] = ("", "~", "null", "None", [], None)
 
@@ -60,15 +60,18 @@ class YoloReader(Reader):
         return self._names
 
     def read(self, split: str) -> Split:
-        images = dict.fromkeys(image for entry in self._entries[split] for image in self._images_of(entry))
+        images = list(
+            {str(image): image for entry in self._entries[split] for image in self._images_of(entry)}.values()
+        )
         ids = {name: index for index, name in enumerate(self._names)}
         labels, masks, records = _Companions("labels", ".txt"), _Companions("masks", ".png"), []
-        for image in track(images, f"Reading {split} labels", len(images)):
+        label_files = [labels.of(image) if self._names else None for image in images]
+        for index, header in headers_of(images, split, self.findings):
             with self.findings.carrying_on():
-                label_file = labels.of(image) if self._names else None
+                image, label_file = images[index], label_files[index]
                 sheet = read_yolo_sheet(label_file, self._names, self.findings) if label_file else Sheet()
                 mask = masks.of(image) if self.mask_legend.names else None
-                records.append(make_record(image, sheet, ids, self.findings, Path(mask) if mask else None))
+                records.append(make_record(image, header, sheet, ids, self.findings, Path(mask) if mask else None))
         # A list file may leave photos out on purpose.
         if all(self._locate(entry).is_dir() for entry in self._entries[split]):
             for file in labels.unused():
