@@ -6,6 +6,7 @@ precision = "auto"  # auto, float32 or mixed
 seed = 0
 demo_store = dict(train_photos=400, val_photos=60, seed=0)
 
+experiment_name = None
 custom_hooks = []
 randomness = dict(seed=None)
 model_wrapper_cfg = None

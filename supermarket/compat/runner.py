@@ -1,6 +1,7 @@
 """Parts of mmengine's Runner that have no public handle."""
 
 import logging
+import uuid
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,6 +25,11 @@ class QuietRunner(Runner):
                     lambda record: record.levelno >= logging.WARNING or not record.pathname.startswith(_MMENGINE_FOLDER)
                 )
         return logger
+
+
+def unique_experiment_name() -> str:
+    """Two Runners of one name, made in the same second, would share a logger and a visualizer."""
+    return f"run_{uuid.uuid4().hex[:8]}"
 
 
 def without_disabled(default_hooks: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from mmengine.config import Config
 from mmengine.dist import barrier, get_world_size, is_distributed, is_main_process
 
 from supermarket.compat.cpu_training import ddp_settings, join_process_group, make_runner_use
-from supermarket.compat.runner import without_disabled
+from supermarket.compat.runner import unique_experiment_name, without_disabled
 from supermarket.engine import hardware
 from supermarket.engine.config_files import SHIPPED_CONFIGS
 from supermarket.engine.loading import read_checkpoint
@@ -92,6 +92,7 @@ def prepare_config(config: Config) -> Config:
     config.work_dir = str(work_dir)
     config.default_hooks = without_disabled(config.default_hooks)
     filler = _Filler(config)
+    filler.fill("experiment_name", unique_experiment_name())
     _fit_machine(filler)
     schedule = _choose_data(filler, work_dir)
     _apply_schedule(filler, schedule)
