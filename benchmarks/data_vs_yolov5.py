@@ -5,6 +5,7 @@ Each side runs in a process of its own and times itself once its imports are don
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from harness import add_peer_arguments, measure, peer_environment
 from supermarket.formats.images import images_under, read_image, write_image
 
 CLASSES, BOXES_PER_PHOTO, LARGE_PHOTOS, BATCH = 500, 10, 96, 16
+INDEX_REPEATS = 3
 # Both programs take the dataset's folder and a number of epochs, and leave their figures in result.json.
 TIMING = """
 started = time.perf_counter()
@@ -77,11 +79,16 @@ def write_set(folder: Path, pictures: list[np.ndarray], count: int) -> Path:
 
 
 def run(python: object, program: str, arguments: list, scratch: Path) -> dict:
-    # Otherwise whichever side ran first would fill the system's file cache for the other.
+    # Otherwise the side that ran first would fill the file cache for the other, and share the cores with write-back.
     for file in Path(arguments[0]).rglob("*.*"):
         file.read_bytes()
+    os.sync()
     _, peak = measure([python, "-c", program, *arguments], scratch / "log", peer_environment(scratch))
     return {**json.loads((scratch / "result.json").read_text()), "peak_gb": peak}
+
+
+def median_run(runs: tuple[dict, ...]) -> dict:
+    return sorted(runs, key=lambda result: result["index_s"])[len(runs) // 2]
 
 
 def main() -> None:
@@ -108,8 +115,22 @@ def main() -> None:
             ),
             "large": (write_set(scratch / "large", large, LARGE_PHOTOS), 3),
         }
-        ours = {name: run(sys.executable, OURS, [*work, "{}"], scratch) for name, work in sets.items()}
-        peer = {name: run(arguments.peer_python, PEER, [*work, arguments.peer], scratch) for name, work in sets.items()}
+        ours, peer = {}, {}
+        for name, work in sets.items():
+            pairs = []
+            for _ in range(INDEX_REPEATS if name == "many" else 1):
+                (work[0] / "labels/train.cache").unlink(missing_ok=True)  # Each of the peer's scans is a first one.
+                pairs.append(
+                    (
+                        run(sys.executable, OURS, [*work, "{}"], scratch),
+                        run(arguments.peer_python, PEER, [*work, arguments.peer], scratch),
+                    )
+                )
+            ours[name], peer[name] = map(median_run, zip(*pairs, strict=True))
+            print(
+                f"{name}: seconds to index, ours and the peer's:",
+                [[round(side["index_s"], 1) for side in pair] for pair in pairs],
+            )
         options = json.dumps(
             {"img_size": 32, "augmentation": "low", "batch_size": 64, "train_dataloader.num_workers": 2}
         )

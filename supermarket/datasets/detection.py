@@ -18,6 +18,7 @@ from supermarket.datasets.samplers import Ticket
 from supermarket.evaluation.detection import scoring_protocol
 from supermarket.formats.dataset import read_split
 from supermarket.formats.records import Record
+from supermarket.memory import collector_paused
 from supermarket.parallel import map_in_threads
 from supermarket.registry import DATASETS
 from supermarket.runtime.letterbox import Letterbox, scaled_size
@@ -37,6 +38,7 @@ class DetectionDataset(BaseDataset):
     The global random generators are seeded for each sample.
     """
 
+    @collector_paused()
     def __init__(
         self,
         path: str,

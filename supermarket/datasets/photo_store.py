@@ -53,7 +53,7 @@ class PhotoStore:
         except OSError as error:
             logger.info("The %s photos are read as needed, not cached: %s.", split.name, error)
         if self._pixels is None:
-            self._for_all_photos(lambda index: check_whole(self._path(index)), in_threads=False)
+            self._for_all_photos(lambda index: check_whole(split.records[index].image), in_threads=False)
 
     @property
     def cached(self) -> bool:

@@ -16,7 +16,10 @@ def repeat_factors(labels_per_photo: Sequence[np.ndarray], photos_per_class: np.
     """
     mean = photos_per_class[photos_per_class > 0].mean()
     by_class = np.minimum((mean / np.maximum(photos_per_class, 1)) ** power, _HEAVIEST)
-    return np.array([by_class[labels].max(initial=1) for labels in labels_per_photo])
+    photos = np.arange(len(labels_per_photo)).repeat([len(labels) for labels in labels_per_photo])
+    weights = np.ones(len(labels_per_photo))
+    np.maximum.at(weights, photos, by_class[np.concatenate(labels_per_photo)])
+    return weights
 
 
 def resample(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

@@ -17,6 +17,7 @@ from supermarket.formats.paths import SPLITS, absolute, split_named
 from supermarket.formats.reader import Reader
 from supermarket.formats.records import Record, Split
 from supermarket.formats.yolo import YoloReader
+from supermarket.memory import collector_paused
 
 ALL = "all"
 _YAML_SUFFIXES = (".yaml", ".yml")
@@ -25,6 +26,7 @@ _YAML_SUFFIXES = (".yaml", ".yml")
 class Dataset:
     """Nothing is kept between two ``Dataset`` objects, so an edit is always seen."""
 
+    @collector_paused()
     def __init__(self, location: str | PathLike[str], findings: Findings | None = None) -> None:
         if not str(location).strip():
             raise UserError("The dataset's path is empty. Give a data.yaml, a COCO JSON file or a labelled folder.")
@@ -50,6 +52,7 @@ class Dataset:
     def split_names(self) -> tuple[str, ...]:
         return tuple(name for name in SPLITS if name in self._reader.splits or (name == "val" and self.holds_out))
 
+    @collector_paused()
     def split(self, name: str) -> Split:
         """``train``, ``val``, ``test`` or ``all``. A COCO split numbers its classes as its own file does."""
         if name == ALL:

@@ -40,12 +40,12 @@ class UnreadableImageError(UserError):
         super().__init__(f"Cannot read {path}: {cause or 'it is truncated, damaged or not an image'}.")
 
 
-def open_encoded(path: Path) -> BinaryIO:
+def open_encoded(path: Path, buffering: int = -1) -> BinaryIO:
     """An image's file or, for a labelme file, the image that it embeds."""
     try:
         if path.name.lower().endswith(".json"):
             return io.BytesIO(base64.b64decode(read_json(path, LABELME_FILE_MB)["imageData"]))
-        return open(path, "rb")
+        return open(path, "rb", buffering)
     except OSError as error:
         raise UnreadableImageError(path, error.strerror) from error
     except (UserError, LookupError, TypeError, ValueError) as error:
@@ -102,9 +102,9 @@ def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
 
 def check_whole(path: Path) -> None:
     """Raise if the image is truncated. One that ends with its format's end marker need not be decoded for that."""
-    with open_encoded(path) as file:
+    with open_encoded(path, buffering=0) as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
-        if not file.read().endswith(_ENDINGS):
+        if not file.read(8).endswith(_ENDINGS):
             read_image(path, shrink_up_to=8)
 
 

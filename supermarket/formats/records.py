@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -75,14 +76,22 @@ class Split:
         notes = self.notes + Counter({"boxes of other classes left out": sum(dropped.values())})
         return Split(self.name, self.source, tuple(class_names), list(map(renumber, self.records)), notes)
 
+    @cached_property
+    def box_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For every box of the split: its photo's index, its label and its crowd flag."""
+        photos = np.arange(len(self.records)).repeat([len(record.labels) for record in self.records])
+        labels = np.concatenate([np.empty(0, np.int64), *(record.labels for record in self.records)])
+        return photos, labels, np.concatenate([np.empty(0, bool), *(record.crowd for record in self.records)])
+
     def boxes_per_class(self, with_crowds: bool = False) -> np.ndarray:
-        return self._count([record.labels if with_crowds else record.labels[~record.crowd] for record in self.records])
+        _, labels, crowd = self.box_table
+        return np.bincount(labels if with_crowds else labels[~crowd], minlength=len(self.class_names))
 
     def photos_per_class(self) -> np.ndarray:
-        return self._count([list(set(record.labels.tolist())) for record in self.records])
-
-    def _count(self, labels: Sequence[np.ndarray | list[int]]) -> np.ndarray:
-        return np.bincount(np.concatenate([[], *labels]).astype(np.int64), minlength=len(self.class_names))
+        photos, labels, _ = self.box_table
+        count = max(1, len(self.class_names))
+        pairs = np.sort(photos * count + labels)
+        return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] % count, minlength=len(self.class_names))
 
     @property
     def box_count(self) -> int:

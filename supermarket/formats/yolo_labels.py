@@ -35,19 +35,17 @@ def parse_row(line: str, class_names: Sequence[str], number: int = 0) -> Shape:
         raise ValueError(f"expected 'class x y width height' or a polygon, found {len(values) + 1} values")
     if not label.is_integer() or not 0 <= label < len(class_names):
         raise ValueError(f"class {label:g} is not in the list of classes, whose ids are 0 to {len(class_names) - 1}")
-    if not math.isfinite(sum(values)):
-        raise ValueError("a coordinate is not a finite number")
-    if max(values) > _LARGEST_NORMALISED or min(values) < -_LARGEST_NORMALISED:
-        raise ValueError(
-            f"{max(values, key=abs):g} looks like pixels; divide coordinates by the image's width and height"
-        )
+    for value in values:
+        if not -_LARGEST_NORMALISED <= value <= _LARGEST_NORMALISED:
+            if not math.isfinite(value):
+                raise ValueError("a coordinate is not a finite number")
+            raise ValueError(f"{value:g} looks like pixels; divide coordinates by the image's width and height")
+    name = class_names[int(label)]
     if len(values) == 4:
         x, y, width, height = values
-        return Shape(
-            class_names[int(label)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2), (), False, number
-        )
+        return Shape(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2), (), False, number)
     parts = (np.reshape(values, (-1, 2)),)
-    return Shape(class_names[int(label)], extent(parts), parts, False, number)
+    return Shape(name, extent(parts), parts, False, number)
 
 
 def format_row(label: int, shape: Shape, size_wh: tuple[int, int]) -> str:
