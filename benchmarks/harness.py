@@ -1,4 +1,4 @@
-"""Running supermarket and ultralytics/yolov5 with no network, and measuring them. Linux only."""
+"""Running supermarket and its peers with no network, and measuring them. Linux only."""
 
 import argparse
 import contextlib
@@ -6,16 +6,29 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib
 import psutil
 
 
-def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
-    absolute = lambda path: Path(path).absolute()  # noqa: E731
-    parser.add_argument("--peer", type=absolute, required=True, help="a checkout of ultralytics/yolov5")
+def absolute(path: str) -> Path:
+    return Path(path).absolute()
+
+
+def add_peer_python_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--peer-python", type=absolute, required=True, help="a Python that has the peer's requirements")
+
+
+def add_peer_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--peer", type=absolute, required=True, help="a checkout of ultralytics/yolov5")
+    add_peer_python_argument(parser)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """User and system time of a process and its workers, living and ended."""
+    return sum(sum(member.cpu_times()[:4]) for member in [process, *process.children(recursive=True)])
 
 
 def peer_environment(scratch: Path) -> dict[str, str]:
@@ -25,8 +38,13 @@ def peer_environment(scratch: Path) -> dict[str, str]:
     return {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", **folders}
 
 
-def measure(command: list[object], log: Path, environment: dict[str, str]) -> tuple[float, float]:
-    """Wall seconds, and the peak GB of the process and its workers, counting shared pages once."""
+def measure(
+    command: list[object], log: Path, environment: dict[str, str], watch: Callable[[psutil.Process], None] | None = None
+) -> tuple[float, float]:
+    """Wall seconds, and the peak GB of the process and its workers, counting shared pages once.
+
+    ``watch`` is called every second.
+    """
     offline = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
     started, peak = time.perf_counter(), 0
     with log.open("w") as output:
@@ -41,6 +59,8 @@ def measure(command: list[object], log: Path, environment: dict[str, str]) -> tu
                 with contextlib.suppress(psutil.Error):
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(member.memory_full_info().pss for member in family))
+                    if watch:
+                        watch(process)
     if status:
         sys.exit(f"{command} failed:\n{log.read_text()[-2000:]}")
     return time.perf_counter() - started, peak / 1e9

@@ -25,6 +25,8 @@ OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.registry.OPTIM_WRAPPER_CONSTRUCTORS, "
 
 # The rows of a backbone's or neck's table. They have their own registry because "Conv" means nn.Conv2d to mmcv.
 LAYERS = Registry("layer", scope=SCOPE, locations=["supermarket.models.layers"])
+# A segmentor's losses. They have their own because "FocalLoss" means another function to the detector.
+PIXEL_LOSSES = Registry("pixel loss", scope=SCOPE, locations=["supermarket.models.pixel_losses"])
 
 # The Runner looks these up under the default scope and warns where that scope has none of its own.
 for _parent in (

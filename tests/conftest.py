@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import SHARED_DATA, tiny_options
+from support import SHARED_DATA, UNET, tiny_options, write_blocks
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,8 +18,6 @@ def shared_data() -> Path:
 @pytest.fixture(scope="session")
 def blocks(tmp_path_factory) -> Path:
     """The data.yaml of a set that a small model learns in seconds: red, green and blue blocks on grey."""
-    from support import write_blocks
-
     return write_blocks(tmp_path_factory.mktemp("blocks"))
 
 
@@ -31,6 +29,19 @@ def trained(blocks, tmp_path_factory) -> Path:
     work_dir = tmp_path_factory.mktemp("trained")
     options = tiny_options(blocks, work_dir, epochs=60, **{"train_cfg.val_interval": 10})
     return train("configs/yolov5n_supermarket.py", options)
+
+
+@pytest.fixture(scope="session")
+def outlined_blocks(tmp_path_factory) -> Path:
+    return write_blocks(tmp_path_factory.mktemp("outlined"), outlined=True)
+
+
+@pytest.fixture(scope="session")
+def trained_unet(outlined_blocks, tmp_path_factory) -> Path:
+    from supermarket.engine import train
+
+    options = tiny_options(outlined_blocks, tmp_path_factory.mktemp("unet"), epochs=40, encoder_weights=None)
+    return train(UNET, {**options, "train_cfg.val_interval": 10})
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from PIL import Image
 REPOSITORY = Path(__file__).parents[1]
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
 NANO = "configs/yolov5n_supermarket.py"
+UNET = "configs/unet_supermarket.py"
 BLOCK_COLOURS = {"red": (30, 30, 220), "绿茶": (30, 200, 30), "$blue$ \\x": (220, 40, 30)}
 
 
@@ -31,21 +32,45 @@ def write_text(path, text):
     return path
 
 
-def write_blocks(folder):
+def write_blocks(folder, outlined=False):
+    """With ``outlined``, labels are polygons, and ``truth/`` has the masks that they stand for."""
     random = np.random.default_rng(0)
     for split, count in (("train", 24), ("val", 6)):
         for index in range(count):
             width, height = (192, 128) if index % 3 else (128, 192)
             image, rows = np.full((height, width, 3), random.integers(90, 170), np.uint8), []
+            mask = np.zeros((height, width), np.uint8)
             for cell in random.permutation(6)[:4]:
                 label, (w, h) = random.integers(3), random.integers(28, 50, 2)
                 x, y = np.array(divmod(cell, height // 64)) * 64 + random.integers(2, 12, 2)
                 image[y : y + h, x : x + w] = list(BLOCK_COLOURS.values())[label]
-                rows.append(f"{label} {(x + w / 2) / width} {(y + h / 2) / height} {w / width} {h / height}")
+                mask[y : y + h, x : x + w] = label + 1
+                box = np.divide([[x + w / 2, y + h / 2], [w, h]], (width, height))
+                corners = (np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (w - 1, h - 1) + (x, y) + 0.01) / (
+                    width,
+                    height,
+                )
+                rows.append(" ".join(map(str, [label, *(corners if outlined else box).ravel().tolist()])))
+            if outlined:
+                write_photo(folder / f"truth/{split}/{index}.png", pixels=mask)
             write_photo(folder / f"images/{split}/{index}.png", pixels=cv2.cvtColor(image, cv2.COLOR_BGR2RGB))
             write_text(folder / f"labels/{split}/{index}.txt", "\n".join(rows))
     names = json.dumps(list(BLOCK_COLOURS), ensure_ascii=False)
     return write_text(folder / "data.yaml", f"train: images/train\nval: images/val\nnames: {names}\n")
+
+
+def stripes(*values):
+    return np.resize(np.array(values, np.uint8), (100, 200))
+
+
+def mask_dataset(folder, *masks, classes=None, photos="images", mask_folder="masks"):
+    (folder / mask_folder).mkdir(parents=True)
+    for index, mask in enumerate(masks):
+        write_photo(folder / photos / f"{index}.jpg")
+        (mask if isinstance(mask, Image.Image) else Image.fromarray(mask)).save(folder / mask_folder / f"{index}.png")
+    if classes:
+        write_text(folder / "classes.txt", "\n".join(classes))
+    return folder
 
 
 def tiny_options(data, work_dir, epochs=2, **more):

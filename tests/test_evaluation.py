@@ -5,7 +5,7 @@ import pytest
 from support import coco_reference, coco_truth, write_photo, xywh
 
 from supermarket.evaluation.detection import DetectionReport
-from supermarket.evaluation.plots import plot_report
+from supermarket.evaluation.detection_plots import plot_report
 from supermarket.formats.records import Record
 from supermarket.runtime import Detections
 from supermarket.runtime.drawing import annotated, class_colour, draw_boxes

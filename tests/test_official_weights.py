@@ -7,7 +7,7 @@ from support import NANO, coco_reference, coco_truth, read_lines, tiny_flags, xy
 from test_models import build
 from yolov5_lookalike import ANCHORS, write_yolov5_file
 
-from supermarket.engine.loading import build_detector, read_checkpoint
+from supermarket.engine.loading import build_model, read_checkpoint
 from supermarket.engine.transfer import transfer_weights
 from supermarket.formats.dataset import read_split
 
@@ -17,7 +17,7 @@ def test_a_yolov5_file_computes_what_its_network_did(tmp_path, stem, names):
     reference, image = write_yolov5_file(tmp_path / "a.pt", stem, names), torch.rand(1, 3, 64, 96)
     checkpoint = read_checkpoint(tmp_path / "a.pt")
     assert (checkpoint.class_names, checkpoint.model["bbox_head"]["anchors"]) == (("tea", "red"), ANCHORS)
-    torch.testing.assert_close(build_detector(checkpoint, tmp_path)(image), reference(image), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(build_model(checkpoint, tmp_path)(image), reference(image), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("stem", ["Focus", "Conv"])
@@ -40,7 +40,7 @@ def test_the_real_6x6_stem_loads_into_focus_with_class_rows_by_name(shared_data)
     source = read_checkpoint(shared_data / "weights/yolov5n.pt")
     model, image = build(**{"model.bbox_head.num_classes": 3}).eval(), torch.rand(1, 3, 96, 128)
     assert "348 of 348 tensors; 2 of 3 classes" in transfer_weights(model, ["bottle", "gum", "person"], source)
-    for ours, theirs in zip(model(image), build_detector(source, shared_data)(image), strict=True):
+    for ours, theirs in zip(model(image), build_model(source, shared_data)(image), strict=True):
         ours, theirs = ours.unflatten(1, (3, -1))[:, :, [0, 1, 2, 3, 4, 5, 7]], theirs.unflatten(1, (3, -1))
         torch.testing.assert_close(ours, theirs[:, :, [0, 1, 2, 3, 4, 5 + 39, 5]], atol=1e-3, rtol=1e-3)
 

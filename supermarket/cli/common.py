@@ -12,3 +12,8 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="change config keys"
     )
+
+
+def add_view_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--tta", action="store_true", help="add a mirrored pass, and for a segmentor two more scales")
+    parser.add_argument("--tile", type=int, metavar="N", help="slide a window of N of the photo's pixels over it")

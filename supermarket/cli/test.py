@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_shared_arguments
+from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_shared_arguments, add_view_arguments
 
 logger = logging.getLogger(__name__)
 
@@ -14,19 +14,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help=MODEL_HELP)
     parser.add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: what the model was trained on")
     parser.add_argument("--split", default="val", help="train, val (default), test or all")
-    parser.add_argument("--tta", action="store_true", help="add a mirrored pass")
     parser.add_argument("--out", type=Path, metavar="METRICS.json", help="default: work_dirs/test/MODEL_SPLIT.json")
+    add_view_arguments(parser)
     add_shared_arguments(parser)
 
 
 def run(arguments: Namespace) -> None:
+    from supermarket import load
     from supermarket.engine.config_files import inference_settings
-    from supermarket.engine.scoring import score
+    from supermarket.evaluation.scoring import score
 
     settings = inference_settings(arguments.config, arguments.cfg_options, vars(arguments))
     out = arguments.out or Path("work_dirs", "test", f"{arguments.model.stem}_{arguments.split}.json")
     if out.is_dir():
         out /= "metrics.json"
     plots = out.with_name(f"{out.stem}_plots")
-    score(arguments.model, out, plots, split=arguments.split, tta=arguments.tta, **settings)
+    data = settings.pop("data")
+    score(load(arguments.model, tta=arguments.tta, tile=arguments.tile, **settings), out, plots, data, arguments.split)
     logger.info("Wrote %s and %s.", out, plots)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from supermarket.curation.check import box_sizes
@@ -12,7 +11,7 @@ from supermarket.formats.images import read_image, write_image
 from supermarket.formats.masks import read_mask
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME, IGNORE_VALUE, rasterise
-from supermarket.runtime.drawing import annotated, class_colour, mask_legend_strip
+from supermarket.runtime.drawing import annotated, class_colour, mask_colours, mask_legend_strip, tinted
 
 _MOST_NAMED_BARS = 50
 
@@ -31,27 +30,17 @@ def draw_labels(dataset: Dataset, count: int, folder: Path) -> int:
 def _labelled(record: Record, dataset: Dataset) -> np.ndarray:
     image, names = read_image(record.image), dataset.class_names
     if record.mask:
-        legend = dataset.mask_legend
-        image = _tinted(image, read_mask(record, legend), {value: value for value in range(len(legend.names))})
+        mask, mask_names = read_mask(record, dataset.mask_legend), dataset.mask_legend.names
+        image = tinted(image, mask, dict(enumerate(mask_colours(mask_names))))
         picture = annotated(image, record.boxes, record.labels, names, with_legend=bool(names))
-        return np.vstack([picture, mask_legend_strip(picture.shape[1], legend.names)])
+        return np.vstack([picture, mask_legend_strip(picture.shape[1], mask, mask_names)])
     outlines = [shape for shape in record.outlines if shape.parts or shape.name in (IGNORE_NAME, BACKGROUND_NAME)]
     if outlines:
         present = np.unique(record.labels).tolist()
         values = {names[label]: 1 + position % (IGNORE_VALUE - 1) for position, label in enumerate(present)}
-        image = _tinted(
-            image, rasterise(outlines, record.size_wh, values), {values[names[label]]: label for label in present}
-        )
+        colours = {values[names[label]]: class_colour(label) for label in present}
+        image = tinted(image, rasterise(outlines, record.size_wh, values), colours)
     return annotated(image, record.boxes, record.labels, names)
-
-
-def _tinted(image: np.ndarray, mask: np.ndarray, class_ids: dict[int, int]) -> np.ndarray:
-    """Tint each mask value in its class's colour, and ignored pixels white."""
-    palette = np.zeros((256, 3), np.uint8)
-    for value, class_id in class_ids.items():
-        palette[value] = class_colour(class_id)
-    palette[IGNORE_VALUE] = 255
-    return np.where(palette.max(axis=1)[mask, None] > 0, cv2.addWeighted(image, 0.6, palette[mask], 0.4, 0), image)
 
 
 def plot_statistics(dataset: Dataset, folder: Path) -> None:

@@ -18,12 +18,11 @@ from supermarket.formats.dataset import Dataset
 from supermarket.formats.images import check_whole, open_encoded, open_image, write_image
 from supermarket.formats.masks import read_mask
 from supermarket.formats.records import Record
-from supermarket.formats.shapes import IGNORE_VALUE, Shape, decode_pixels, encode_pixels, extent, rasterise
+from supermarket.formats.shapes import BACKGROUND, IGNORE_VALUE, Shape, decode_pixels, encode_pixels, extent, rasterise
 from supermarket.formats.yolo_labels import format_row
 from supermarket.progress import track
 
-_BACKGROUND = "background"
-_BACKGROUND_NAMES = (_BACKGROUND, "_background_")
+_BACKGROUND_NAMES = (BACKGROUND, "_background_")
 
 
 class Writer(ABC):
@@ -198,7 +197,7 @@ class MaskWriter(Writer):
     def __init__(self, dataset: Dataset, folder: Path, link: bool = False) -> None:
         super().__init__(dataset, folder, link)
         self._mask_names = (
-            dataset.mask_legend.names if self.has_masks else tuple(dict.fromkeys([_BACKGROUND, *self.names]))
+            dataset.mask_legend.names if self.has_masks else tuple(dict.fromkeys([BACKGROUND, *self.names]))
         )
         self._values = {name: value for value, name in enumerate(self._mask_names)}
         if len(self._values) > IGNORE_VALUE:

@@ -1,8 +1,9 @@
 """Datasets, transforms and samplers. Importing this registers them."""
 
-from supermarket.datasets.collate import collate_detection
+from supermarket.datasets.collate import collate_detection, collate_segmentation
 from supermarket.datasets.detection import DetectionDataset
 from supermarket.datasets.samplers import EvenBatchSampler, SameShapeBatchSampler, TicketSampler
+from supermarket.datasets.segmentation import SupermarketDataset
 from supermarket.datasets.transforms import MixUp, Mosaic, RandomAffine, RandomFlip, RandomHSV
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "RandomFlip",
     "RandomHSV",
     "SameShapeBatchSampler",
+    "SupermarketDataset",
     "TicketSampler",
     "collate_detection",
+    "collate_segmentation",
 ]

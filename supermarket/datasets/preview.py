@@ -7,7 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from supermarket.runtime.drawing import draw_boxes
+from supermarket.runtime.drawing import draw_boxes, mask_colours, tinted
+from supermarket.runtime.letterbox import scaled_size
 
 _PHOTOS, _TILE = 9, 512
 
@@ -15,11 +16,15 @@ _PHOTOS, _TILE = 9, 512
 def batch_picture(batch: dict[str, Any], class_names: Sequence[str]) -> np.ndarray:
     images, targets = batch["inputs"][:_PHOTOS].cpu().numpy(), batch["data_samples"].cpu().numpy()
     columns = math.ceil(math.sqrt(len(images)))
-    picture = np.zeros((math.ceil(len(images) / columns) * _TILE, columns * _TILE, 3), np.uint8)
+    width, height = scaled_size((images.shape[2], images.shape[1]), _TILE)
+    picture = np.zeros((math.ceil(len(images) / columns) * height, columns * width, 3), np.uint8)
     for index, image in enumerate(images):
-        drawn = cv2.cvtColor(cv2.resize(image, (_TILE, _TILE)), cv2.COLOR_RGB2BGR)
-        own = targets[targets[:, 0] == index]
-        draw_boxes(drawn, own[:, 2:] * _TILE / (image.shape[1::-1] * 2), own[:, 1].astype(int), class_names)
+        drawn = cv2.cvtColor(cv2.resize(image, (width, height)), cv2.COLOR_RGB2BGR)
+        if targets.ndim == 3:
+            drawn = tinted(drawn, targets[index], dict(enumerate(mask_colours(class_names))))
+        else:
+            own = targets[targets[:, 0] == index]
+            draw_boxes(drawn, own[:, 2:] * width / image.shape[1], own[:, 1].astype(int), class_names)
         row, column = divmod(index, columns)
-        picture[row * _TILE : (row + 1) * _TILE, column * _TILE : (column + 1) * _TILE] = drawn
+        picture[row * height : (row + 1) * height, column * width : (column + 1) * width] = drawn
     return picture

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 
 from supermarket import __version__
+from supermarket.engine.tasks import task_of
 from supermarket.errors import UserError
 from supermarket.files import replacing
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.letterbox import PAD_VALUE
+from supermarket.runtime.predictor import TrainingData
 
 FORMAT, FORMAT_VERSION = "supermarket", 1
 
@@ -24,9 +26,7 @@ class Checkpoint:
     class_names: tuple[str, ...]
     img_size: int
     conf: float = Protocol.conf
-    data: str | None = None
-    leave_out: tuple[str, ...] = ()
-    photos_per_class: tuple[int, ...] = ()
+    trained_on: TrainingData = field(default_factory=TrainingData)
     epoch: int = 0
     training: dict[str, Any] | None = field(default=None, repr=False)
 
@@ -35,17 +35,13 @@ class Checkpoint:
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "written_by": __version__,
-            "task": "detection",
+            "task": task_of(self.model),
             "class_names": list(self.class_names),
             "model": self.model,
             "state_dict": self.state_dict,
             "preprocessing": {"img_size": self.img_size, "channel_order": "RGB", "pad_value": PAD_VALUE},
             "conf": self.conf,
-            "data": {
-                "path": self.data,
-                "leave_out": list(self.leave_out),
-                "photos_per_class": list(self.photos_per_class),
-            },
+            "data": self.trained_on.to_dict(),
             "epoch": self.epoch,
             "training": self.training,
         }
@@ -71,9 +67,7 @@ class Checkpoint:
             class_names=tuple(stored["class_names"]),
             img_size=stored["preprocessing"]["img_size"],
             conf=stored["conf"],
-            data=stored["data"]["path"],
-            leave_out=tuple(stored["data"]["leave_out"]),
-            photos_per_class=tuple(stored["data"]["photos_per_class"]),
+            trained_on=TrainingData(**stored["data"]),
             epoch=stored["epoch"],
             training=stored["training"],
         )

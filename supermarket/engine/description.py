@@ -9,13 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.registry import Registry
+from mmseg.registry import MODELS as MMSEG_MODELS
 
 from supermarket.errors import UserError
 from supermarket.registry import LAYERS, MODELS
 
-_TRAINING_ONLY = ("init_cfg", "pretrained", "assigner", "loss_bbox", "loss_obj", "loss_cls")
+_TRAINING_ONLY = ("init_cfg", "pretrained", "assigner", "loss_bbox", "loss_obj", "loss_cls", "loss_decode")
 _UPSTREAM = ("mmengine.", "mmdet.", "mmseg.", "mmrazor.", "mmdeploy.", "mmpretrain.")
-_UPSTREAM_LAYERS = ("mmdet.models.backbones.", "mmdet.models.necks.", "mmdet.models.layers.")
+_UPSTREAM_LAYERS = (
+    *("mmdet.models.backbones.", "mmdet.models.necks.", "mmdet.models.layers."),
+    *("mmseg.models.backbones.", "mmseg.models.decode_heads.", "mmseg.models.utils."),
+)
+# These read files or download when they are built.
+_LOADING_LAYERS = ("mmseg.models.backbones.timm_backbone", "mmseg.models.backbones.vpd")
 
 
 def describe(config: Any) -> Any:
@@ -55,7 +61,8 @@ def _check_type(name: Any, path: Path) -> None:
             "name its module with --cfg-options custom_imports.imports=MODULE, or import it first."
         )
     for part in matches:
-        if part.__module__.startswith(_UPSTREAM) and not part.__module__.startswith(_UPSTREAM_LAYERS):
+        is_layer = part.__module__.startswith(_UPSTREAM_LAYERS) and part.__module__ not in _LOADING_LAYERS
+        if part.__module__.startswith(_UPSTREAM) and not is_layer:
             raise UserError(f"Refusing {path}: its model names {name!r}, which is not a backbone, neck or layer.")
 
 
@@ -63,7 +70,7 @@ def _registered_as(name: str) -> list[type]:
     """Everything that ``name`` could mean, found without importing."""
     MODELS.import_from_location()
     scope, key = Registry.split_scope_key(name)
-    registries = [LAYERS, MODELS, MODELS.parent, MODELS.root]
+    registries = [LAYERS, MODELS, MODELS.parent, MODELS.root, MMSEG_MODELS]
     if scope is not None:
         registries = [registry for registry in [MODELS, *MODELS.root.children.values()] if registry.scope == scope]
     return [registry.module_dict[key] for registry in registries if key in registry.module_dict]

@@ -8,10 +8,11 @@ from mmengine.registry import DefaultScope
 from supermarket.engine.checkpoint import FORMAT, Checkpoint
 from supermarket.engine.description import check_description
 from supermarket.engine.official import convert_official, is_official
+from supermarket.engine.tasks import HEADS, task_of
 from supermarket.engine.unpickling import read_tensors_and_values
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
-from supermarket.models import YOLOv5Detector
+from supermarket.models import Segmentor, YOLOv5Detector
 from supermarket.registry import MODELS, SCOPE
 
 
@@ -32,14 +33,14 @@ def read_checkpoint(location: str | PathLike[str]) -> Checkpoint:
     return checkpoint
 
 
-def build_detector(checkpoint: Checkpoint, path: Path) -> YOLOv5Detector:
+def build_model(checkpoint: Checkpoint, path: Path) -> YOLOv5Detector | Segmentor:
     try:
         with DefaultScope.overwrite_default_scope(SCOPE):
-            detector = MODELS.build(checkpoint.model)
-        detector.load_state_dict(checkpoint.state_dict)
-        if detector.bbox_head.num_classes != len(checkpoint.class_names):
+            model = MODELS.build(checkpoint.model)
+        model.load_state_dict(checkpoint.state_dict)
+        if getattr(model, HEADS[task_of(checkpoint.model)]).num_classes != len(checkpoint.class_names):
             raise ValueError("its head and its class names differ in number")
     except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"{path} does not fit the model that it describes: {cause}") from error
-    return detector.eval()
+    return model.eval()

@@ -15,11 +15,12 @@ from supermarket.engine.muon import Muon
 from supermarket.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS, PARAM_SCHEDULERS
 
 OPTIMIZERS.register_module(module=Muon)
+_OUTPUT_LAYERS = ("bbox_head", "decode_head.conv_seg")
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class GroupedOptimWrapperConstructor:
-    """Decays kernels only, and marks those before the head for Muon, which other optimizers ignore.
+    """Decays kernels only, and marks those before the output layer for Muon, which other optimizers ignore.
 
     ``paramwise_cfg["lr_mult"]`` maps the start of a parameter's name, such as ``backbone``, to a factor on its rate.
     mmengine's own constructor makes a group of each parameter, which keeps an optimizer from batching its work.
@@ -37,7 +38,7 @@ class GroupedOptimWrapperConstructor:
             multiple = next((value for prefix, value in self.lr_mult.items() if name.startswith(prefix)), 1.0)
             is_kernel = parameter.ndim > 1
             settings = {"lr": self.optimizer["lr"] * multiple, **({} if is_kernel else {"weight_decay": 0.0})}
-            settings["orthogonalise"] = is_kernel and not name.startswith("bbox_head")
+            settings["orthogonalise"] = is_kernel and not name.startswith(_OUTPUT_LAYERS)
             settings["mixed"] = self.wrapper.get("type", "OptimWrapper") != "OptimWrapper"
             if parameter.requires_grad:
                 groups.setdefault(tuple(settings.items()), {"params": [], **settings})["params"].append(parameter)

@@ -10,20 +10,25 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.dist import barrier, get_world_size, is_distributed, is_main_process
+from mmengine.registry import DefaultScope
 
 from supermarket.compat.cpu_training import ddp_settings, join_process_group, make_runner_use
 from supermarket.compat.runner import unique_experiment_name, without_disabled
 from supermarket.engine import hardware
-from supermarket.engine.config_files import SHIPPED_CONFIGS
+from supermarket.engine.config_files import SHIPPED_CONFIGS, explaining_config_mistakes
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.run_folder import LAST, RESOLVED_CONFIG, work_dir_of
-from supermarket.engine.transfer import check_same_size
+from supermarket.engine.tasks import DETECTION, HEADS, SEGMENTATION, task_of
+from supermarket.engine.transfer import check_same_kind
 from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.dataset import ALL, Dataset, no_boxes_message
 from supermarket.formats.names import class_list
 from supermarket.formats.paths import absolute
+from supermarket.formats.pixel_labels import PixelLabels
+from supermarket.formats.shapes import BACKGROUND
 from supermarket.messages import show_messages
 from supermarket.models.anchors import COCO_ANCHORS
+from supermarket.registry import MODELS, SCOPE
 from supermarket.runtime.predictor import check_img_size
 
 logger = logging.getLogger(__name__)
@@ -35,6 +40,7 @@ NESTED_KEYS = {
     "cache": [f"{dataset}.cache" for dataset in _DATASETS],
     "cache_ram_gb": [f"{dataset}.cache_ram_gb" for dataset in _DATASETS],
     "rarity_power": ["train_dataloader.dataset.rarity_power"],
+    "unlabelled": [f"{dataset}.unlabelled" for dataset in _DATASETS],
     "epochs": ["train_cfg.max_epochs"],
     "batch_size": ["train_dataloader.batch_size", "val_dataloader.batch_size"],
 }
@@ -98,10 +104,17 @@ def prepare_config(config: Config) -> Config:
     _apply_schedule(filler, schedule)
     _choose_classes(filler)
     _choose_start(filler, work_dir)
-    levels = len(config.model.bbox_head.get("anchors") or COCO_ANCHORS)
+    stride = _stride_of(config.model)
     for dataset in _DATASETS:
-        filler.fill(f"{dataset}.stride", max(32, 4 * 2**levels))
+        filler.fill(f"{dataset}.stride", stride)
     return config
+
+
+def _stride_of(model: Mapping[str, Any]) -> int:
+    if task_of(model) == DETECTION:
+        return max(32, 4 * 2 ** len(model["bbox_head"].get("anchors") or COCO_ANCHORS))
+    with DefaultScope.overwrite_default_scope(SCOPE), explaining_config_mistakes():
+        return MODELS.build(model).stride
 
 
 def _fit_machine(filler: _Filler) -> None:
@@ -157,14 +170,15 @@ def _apply_schedule(filler: _Filler, schedule: Mapping[str, Any]) -> None:
     if settings["batch_size"] % get_world_size():
         raise UserError(f"The batch size, {settings['batch_size']}, must divide among {get_world_size()} processes.")
     for name in ("cache_ram_gb", "rarity_power"):
-        if not isinstance(config[name], int | float) or not config[name] >= 0:
+        if name in config and not (isinstance(config[name], int | float) and config[name] >= 0):
             raise UserError(f"{name} must be a number from 0 up, not {config[name]!r}.")
     filler.spread("batch_size", settings["batch_size"] // get_world_size())
     filler.spread("epochs", settings["epochs"])
     check_img_size(filler.spread("img_size", settings["img_size"]))
     filler.fill("randomness.seed", config.seed)
-    for name in ("cache", "cache_ram_gb", "rarity_power"):
-        filler.spread(name, config[name])
+    for name in ("cache", "cache_ram_gb", "rarity_power", "unlabelled"):
+        if name in config:
+            filler.spread(name, config[name])
     if settings["augmentation"] not in config.augmentations:
         raise UserError(
             f"augmentation must be one of {', '.join(config.augmentations)}, not {settings['augmentation']!r}."
@@ -174,20 +188,22 @@ def _apply_schedule(filler: _Filler, schedule: Mapping[str, Any]) -> None:
 
 def _choose_classes(filler: _Filler) -> None:
     config = filler.config
-    source = Dataset(str(config.train_dataloader.dataset.path))
-    if not source.class_names:
+    source, task = Dataset(str(config.train_dataloader.dataset.path)), task_of(config.model)
+    pixel_labels = PixelLabels(source) if task == SEGMENTATION else None
+    offered = (pixel_labels or source).class_names
+    if not offered:
         raise UserError(no_boxes_message(source.split(ALL), source))
-    chosen = config.class_names or source.class_names
-    names = list(class_list(map(str, chosen if isinstance(chosen, list | tuple) else [chosen]), "class_names"))
+    chosen = config.class_names or offered
+    names = class_list(map(str, chosen if isinstance(chosen, list | tuple) else [chosen]), "class_names")
     for name in names:
-        if name not in source.class_names:
-            raise UserError(
-                f"class_names lists {name!r}, which {source.path} lacks.{did_you_mean(name, source.class_names)}"
-            )
+        if name not in offered and not (pixel_labels and name == BACKGROUND):
+            raise UserError(f"class_names lists {name!r}, which {source.path} lacks.{did_you_mean(name, offered)}")
+    if pixel_labels:
+        names = pixel_labels.classes_to_train(names, config.train_dataloader.dataset.unlabelled)
     for dataset in _DATASETS:
-        filler.fill(f"{dataset}.class_names", names)
-        filler.fill(f"{dataset}.leave_out", [name for name in source.class_names if name not in names])
-    count = filler.fill("model.bbox_head.num_classes", len(names))
+        filler.fill(f"{dataset}.class_names", list(names))
+        filler.fill(f"{dataset}.leave_out", [name for name in offered if name not in names])
+    count = filler.fill(f"model.{HEADS[task]}.num_classes", len(names))
     if count != len(names):
         raise UserError(
             f"The config sets num_classes to {count}, but {source.path} gives {len(names)} classes. "
@@ -206,9 +222,11 @@ def _choose_start(filler: _Filler, work_dir: Path) -> None:
     if resume and not config.resume_from:
         logger.info("%s does not exist yet, so the run starts from its first epoch.", work_dir / LAST)
     path = config.resume_from or config.weights
-    if path is not None:
-        source = read_checkpoint(path).model
-        check_same_size(config.model, source, path)
+    if path is None:
+        return
+    source = read_checkpoint(path).model
+    check_same_kind(config.model, source, path)
+    if task_of(source) == DETECTION:
         _adopt_layout(config, source, path)
         if len(source["neck"].get("outputs", ())) == len(config.model.neck.get("outputs", ())):
             filler.fill("model.bbox_head.anchors", source["bbox_head"]["anchors"])

@@ -1,14 +1,14 @@
-"""Starting a detector from another one's weights."""
+"""Starting a model from another one's weights."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.tasks import MODEL_KINDS, task_of
 from supermarket.errors import UserError
-from supermarket.models import YOLOv5Detector
 from supermarket.models.head import FIRST_CLASS
 from supermarket.models.layers import Focus
 
@@ -16,7 +16,11 @@ _SIZES = {(0.33, 0.25): "n", (0.33, 0.5): "s", (0.67, 0.75): "m", (1, 1): "l", (
 _STEM, _FOCUS_STEM = "backbone.layers.0.", "backbone.layers.0.conv."
 
 
-def check_same_size(model: Mapping[str, Any], source: Mapping[str, Any], path: str) -> None:
+def check_same_kind(model: Mapping[str, Any], source: Mapping[str, Any], path: str) -> None:
+    if task_of(model) != task_of(source):
+        raise UserError(
+            f"{path} is a {MODEL_KINDS[task_of(source)]}, but the config builds a {MODEL_KINDS[task_of(model)]}."
+        )
     wanted, found = ((part.get("depth_multiple", 1), part.get("width_multiple", 1)) for part in (model, source))
     if wanted != found:
         names = [
@@ -28,20 +32,22 @@ def check_same_size(model: Mapping[str, Any], source: Mapping[str, Any], path: s
 
 
 @torch.no_grad()
-def transfer_weights(detector: YOLOv5Detector, class_names: Sequence[str], source: Checkpoint) -> str:
+def transfer_weights(model: nn.Module, class_names: Sequence[str], source: Checkpoint) -> str:
     """Copy each tensor whose name and shape fit, and class rows by name. Returns a sentence on what was loaded."""
-    target = detector.state_dict()
+    target = model.state_dict()
     weights = _with_stem_of(target, source.state_dict)
     old_ids = {name: index for index, name in enumerate(source.class_names)}
     reused = {index: old_ids[name] for index, name in enumerate(class_names) if name in old_ids}
-    new_rows = [*range(FIRST_CLASS), *(FIRST_CLASS + index for index in reused)]
-    old_rows = [*range(FIRST_CLASS), *(FIRST_CLASS + index for index in reused.values())]
+    # A detector's output has rows for the box and objectness before its classes, once for each anchor.
+    first = FIRST_CLASS if "bbox_head" in source.model else 0
+    new_rows = [*range(first), *(first + index for index in reused)]
+    old_rows = [*range(first), *(first + index for index in reused.values())]
     fresh = []
     for name, tensor in target.items():
         old = weights.get(name)
-        if old is not None and name.startswith("bbox_head.convs."):
-            by_anchor = tensor.unflatten(0, (-1, FIRST_CLASS + len(class_names))).clone()
-            kept = old.unflatten(0, (-1, FIRST_CLASS + len(source.class_names)))[:, old_rows]
+        if old is not None and name.startswith(("bbox_head.convs.", "decode_head.conv_seg.")):
+            by_anchor = tensor.unflatten(0, (-1, first + len(class_names))).clone()
+            kept = old.unflatten(0, (-1, first + len(source.class_names)))[:, old_rows]
             old = None
             if kept.shape == by_anchor[:, new_rows].shape:
                 by_anchor[:, new_rows] = kept.to(tensor)

@@ -13,8 +13,8 @@ from supermarket.formats.records import Record, Split
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 from supermarket.runtime.decoding import Protocol
+from supermarket.runtime.detection_predictor import DetectionPredictor
 from supermarket.runtime.detections import Detections
-from supermarket.runtime.predictor import DetectionPredictor
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def evaluate(predictor: DetectionPredictor, split: Split) -> DetectionReport:
     # Photos of one aspect ratio share batches.
     records = sorted(split.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
     photos = map_in_threads(predictor.prepare, (record.image for record in records))
-    found = list(track(predictor.detect(photos), "Testing", len(records)))
+    found = list(track(predictor.run(photos), "Testing", len(records)))
     return DetectionReport.of(records, found, predictor.class_names)
 
 

@@ -146,6 +146,7 @@ def no_boxes_message(photos: Split, dataset: Dataset) -> str:
     hint = ""
     if any(record.mask for record in photos.records):
         hint = " They have masks, which do not tell one product from the next; a detector needs boxes."
+        hint += " Train a segmentor, such as configs/unet_supermarket.py."
     elif dataset.format == "YOLO":
         hint = " Label files sit where the last 'images' in a photo's path becomes 'labels'."
     return f"{photos.source}: none of the {len(photos.records)} {photos.name} photos has a box.{hint}"

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+from PIL import Image, PngImagePlugin
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.images import UnreadableImageError, open_encoded, open_image, read_header
 from supermarket.formats.records import Record
-from supermarket.formats.shapes import IGNORE_VALUE
+from supermarket.formats.shapes import BACKGROUND, IGNORE_VALUE
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 
 SHELF_CLASSES = ("goods", "shelf", "gap", "hand")
-_TWO_CLASSES = ("background", "foreground")
+_TWO_CLASSES = (BACKGROUND, "foreground")
+_PREDICTED = ("Software", "supermarket predict")
+# OpenCV's histograms are float32, which counts exactly up to here.
+_EXACT_COUNT = 2**24
 
 
 class MaskLegend(NamedTuple):
@@ -23,6 +28,30 @@ class MaskLegend(NamedTuple):
 
     names: tuple[str, ...] = ()
     white_is_ignored: bool | None = None
+
+
+def count_values(*masks: np.ndarray) -> np.ndarray:
+    """Pixels by value in one mask or, with an axis for each, by pair of values in two."""
+    rows, counts = [mask.reshape(1, -1) for mask in masks], np.zeros([256] * len(masks), np.int64)
+    for start in range(0, masks[0].size, _EXACT_COUNT):
+        parts = [row[:, start : start + _EXACT_COUNT] for row in rows]
+        found = cv2.calcHist(parts, list(range(len(masks))), None, list(counts.shape), [0, 256] * len(masks))
+        counts += found.reshape(counts.shape).astype(np.int64)
+    return counts
+
+
+def write_predicted_mask(path: Path, mask: np.ndarray) -> None:
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(*_PREDICTED)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(mask).save(path, pnginfo=notes, compress_level=1)
+
+
+def is_predicted_mask(path: Path) -> bool:
+    """Whether ``write_predicted_mask`` wrote this file, so that it is nobody's labels."""
+    with path.open("rb") as file:
+        start = file.read(256)
+    return not start or "\0".join(_PREDICTED).encode() in start
 
 
 def read_mask(record: Record, legend: MaskLegend) -> np.ndarray:
@@ -36,7 +65,8 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
 
     def values_in(record: Record) -> set[int] | UserError:
         try:
-            return set(np.flatnonzero(np.bincount(_stored_values(record).ravel())).tolist())
+            values = _stored_values(record)
+            return set((count_values(values).nonzero()[0] if values.dtype == np.uint8 else np.unique(values)).tolist())
         except UserError as error:
             return error
 

@@ -14,6 +14,8 @@ Part = np.ndarray | dict[str, Any]
 # labelme's names for areas that are no object: one not to learn from, and one that erases what lies under it.
 IGNORE_NAME, BACKGROUND_NAME = "__ignore__", "_background_"
 IGNORE_VALUE = 255
+# The class of the pixels outside every shape.
+BACKGROUND = "background"
 
 
 class Shape(NamedTuple):

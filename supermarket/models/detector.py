@@ -10,11 +10,10 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from supermarket.models.layer_table import LayerTable
+from supermarket.models.probing import PROBE_SIZE, probe
 from supermarket.registry import MODELS
 from supermarket.runtime.decoding import Protocol, select
 from supermarket.runtime.letterbox import Letterbox
-
-_PROBE_SIZE = 128
 
 
 @MODELS.register_module()
@@ -44,13 +43,13 @@ class YOLOv5Detector(BaseDetector):
             return MODELS.build({**(shared if is_table else {}), **measured, **part})
 
         self.backbone = build(backbone)
-        features = _probe(self.backbone, torch.zeros(1, 3, _PROBE_SIZE, _PROBE_SIZE))
+        features = probe(self.backbone)
         self.neck = build(neck, in_channels=[feature.shape[1] for feature in features])
-        features = _probe(self.neck, features)
+        features = probe(self.neck, features)
         self.bbox_head = build(
             bbox_head,
             in_channels=[feature.shape[1] for feature in features],
-            strides=[_PROBE_SIZE // feature.shape[2] for feature in features],
+            strides=[PROBE_SIZE // feature.shape[2] for feature in features],
         )
         self.stride: int = max(self.bbox_head.strides)
         # BaseModel.to does not take a memory format alone.
@@ -82,14 +81,6 @@ class YOLOv5Detector(BaseDetector):
                 labels=torch.from_numpy(detections.class_ids),
             )
         return batch_data_samples
-
-
-@torch.no_grad()
-def _probe(part: nn.Module, inputs: Any) -> Sequence[Tensor]:
-    part.eval()
-    outputs = part(inputs)
-    part.train()
-    return outputs
 
 
 def _target_table(samples: Sequence[DetDataSample]) -> Tensor:

@@ -3,15 +3,18 @@
 import colorsys
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import count
 
 import cv2
 import numpy as np
 from noto_cjk_sans_jp_regular import FONT_PATH
 from PIL import Image, ImageDraw, ImageFont
 
-from supermarket.runtime.letterbox import resize, scaled_size
+from supermarket.formats.masks import SHELF_CLASSES, count_values
+from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, IGNORE_VALUE
+from supermarket.runtime.letterbox import resize, resize_mask, scaled_size
 
 # Covers Latin, Greek, Cyrillic, Chinese, Japanese and Korean.
 FONT_FILE = str(FONT_PATH)
@@ -19,6 +22,9 @@ Colour = tuple[int, int, int]
 _SHORTEST_PICTURE, _LONGEST_PICTURE = 640, 2560
 _MOST_LEGEND_ENTRIES = 60
 _LEGEND_BACKGROUND = (32, 32, 32)
+_UNTINTED, _WHITE = (128, 128, 128), (255, 255, 255)
+# Green, blue, red and yellow.
+_MASK_COLOURS = dict(zip(SHELF_CLASSES, [(90, 200, 60), (240, 150, 70), (60, 60, 255), (40, 220, 255)], strict=True))
 
 
 def class_colour(class_id: int) -> Colour:
@@ -28,6 +34,12 @@ def class_colour(class_id: int) -> Colour:
     saturation = (0.9, 0.55, 0.75)[class_id % 3] * (0.6 if 0.6 < hue < 0.8 else 1)
     red, green, blue = colorsys.hsv_to_rgb(hue, saturation, 1)
     return round(blue * 255), round(green * 255), round(red * 255)
+
+
+def mask_colours(class_names: Sequence[str]) -> list[Colour]:
+    """The shelf classes keep their colours under any numbering."""
+    known = {**_MASK_COLOURS, BACKGROUND: _UNTINTED, BACKGROUND_NAME: _UNTINTED}
+    return [known.get(name) or class_colour(class_id) for class_id, name in enumerate(class_names)]
 
 
 @lru_cache(maxsize=16)
@@ -74,15 +86,15 @@ def draw_boxes(
                 break
 
 
-def _legend(width: int, size: int, captions: Sequence[tuple[int, str]]) -> np.ndarray:
+def _legend(width: int, size: int, captions: Sequence[tuple[int, Colour, str]]) -> np.ndarray:
     """A strip that gives each class's number and colour its caption."""
 
     def caption(text: str) -> np.ndarray:
-        return _text(text, size, _LEGEND_BACKGROUND, (255, 255, 255))
+        return _text(text, size, _LEGEND_BACKGROUND, _WHITE)
 
     entries = [
-        np.hstack([_text(str(class_id), size, class_colour(class_id)), caption(text)])
-        for class_id, text in captions[:_MOST_LEGEND_ENTRIES]
+        np.hstack([_text(str(class_id), size, colour), caption(text)])
+        for class_id, colour, text in captions[:_MOST_LEGEND_ENTRIES]
     ]
     if len(captions) > len(entries):
         entries.append(caption(f"and {len(captions) - len(entries)} more classes"))
@@ -96,8 +108,34 @@ def _legend(width: int, size: int, captions: Sequence[tuple[int, str]]) -> np.nd
     return legend
 
 
-def mask_legend_strip(width: int, class_names: Sequence[str]) -> np.ndarray:
-    return _legend(width, max(12, width // 70), [(value, f"{name} (mask)") for value, name in enumerate(class_names)])
+def _for_screen(image: np.ndarray) -> np.ndarray:
+    size_wh = (image.shape[1], image.shape[0])
+    return resize(image, scaled_size(size_wh, min(max(*size_wh, _SHORTEST_PICTURE), _LONGEST_PICTURE))).copy()
+
+
+def tinted(image: np.ndarray, mask: np.ndarray, colours: Mapping[int, Colour]) -> np.ndarray:
+    """A copy with each of these mask values tinted and outlined in its colour, and ignored pixels in white."""
+    mask = resize_mask(mask, (image.shape[1], image.shape[0]))
+    palette, strength = np.zeros((256, 1, 3), np.uint8), np.zeros(256, np.float32)
+    for value, colour in {**colours, IGNORE_VALUE: _WHITE}.items():
+        palette[value], strength[value] = colour, 0.4 * (colour != _UNTINTED)
+    weights: np.ndarray = cv2.LUT(mask, strength)
+    weights[cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0] *= 2.5
+    return cv2.blendLinear(cv2.applyColorMap(mask, palette), image, weights, 1 - weights)
+
+
+def mask_legend_strip(width: int, mask: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Each class in the mask, with its share of the photo."""
+    shares = count_values(mask) / mask.size
+    entries = [*zip(count(), mask_colours(class_names), class_names), (IGNORE_VALUE, _WHITE, "ignored")]
+    captions = [(value, colour, f"{name} {shares[value]:.1%}") for value, colour, name in entries if shares[value]]
+    return _legend(width, max(12, width // 70), captions)
+
+
+def overlaid(image: np.ndarray, mask: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """A copy of a BGR photo at a size that suits a screen, tinted by its mask, with a legend."""
+    picture = tinted(_for_screen(image), mask, dict(enumerate(mask_colours(class_names))))
+    return np.vstack([picture, mask_legend_strip(picture.shape[1], mask, class_names)])
 
 
 def annotated(
@@ -109,10 +147,9 @@ def annotated(
     with_legend: bool = True,
 ) -> np.ndarray:
     """A copy of a BGR photo at a size that suits a screen, with its boxes and a legend that counts each class."""
-    size_wh = (image.shape[1], image.shape[0])
-    longest = min(max(*size_wh, _SHORTEST_PICTURE), _LONGEST_PICTURE)
-    picture = resize(image, scaled_size(size_wh, longest)).copy()
-    draw_boxes(picture, boxes_xyxy * (longest / max(size_wh)), class_ids, class_names, scores)
+    picture = _for_screen(image)
+    longest = max(picture.shape)
+    draw_boxes(picture, boxes_xyxy * (longest / max(image.shape[:2])), class_ids, class_names, scores)
     counts = Counter(class_ids.tolist()).most_common()
-    captions = [(class_id, f"{class_names[class_id]} × {count}") for class_id, count in counts]
+    captions = [(class_id, class_colour(class_id), f"{class_names[class_id]} × {boxes}") for class_id, boxes in counts]
     return np.vstack([picture, _legend(picture.shape[1], max(12, longest // 70), captions)]) if with_legend else picture

@@ -33,6 +33,11 @@ def resize(image: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
     return image if image.shape[1::-1] == size_wh else cv2.resize(image, size_wh)
 
 
+def resize_mask(mask: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
+    # Plain INTER_NEAREST shifts a mask by half a pixel against its photo.
+    return cv2.resize(mask, size_wh, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
 @dataclass(frozen=True)
 class Letterbox:
     """A photo scaled to ``scaled_wh`` and centred on the smallest canvas that the network's stride divides."""

@@ -1,23 +1,23 @@
-"""The object that ``supermarket.load`` returns."""
+"""What the objects that ``supermarket.load`` returns have in common."""
 
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, islice, tee
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.formats.images import read_header, read_image
-from supermarket.runtime.decoding import Candidates, Protocol, select
-from supermarket.runtime.detections import Detections
 from supermarket.runtime.letterbox import Letterbox, decode_shrink, stack_rgb
+from supermarket.runtime.views import View, Window, tiles_of
 
-logger = logging.getLogger(__name__)
-Network = Callable[[np.ndarray, Protocol], list[Candidates]]
-"""Takes ``(batch, height, width, 3)`` RGB bytes; decodes each image's rows that could pass the protocol."""
-
+Result = TypeVar("Result")
+Kind = TypeVar("Kind", bound="Predictor[Any]")
+Photo = str | os.PathLike[str] | np.ndarray
 SMALLEST_IMG_SIZE, LARGEST_IMG_SIZE = 32, 8192
 _PIXELS_PER_BATCH = 1_000_000
 
@@ -29,71 +29,118 @@ def check_img_size(img_size: int) -> int:
 
 
 @dataclass(frozen=True)
+class TrainingData:
+    """What a model was trained on, so that a test reads data the same way."""
+
+    path: str | None = None
+    leave_out: Sequence[str] = ()
+    photos_per_class: Sequence[int] = ()
+    unlabelled: str = "auto"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "leave_out": list(self.leave_out), "photos_per_class": list(self.photos_per_class)}
+
+
+@dataclass(frozen=True)
 class Prepared:
-    """A letterboxed photo, ready for the network."""
+    """A photo ready for the network: ``pixels`` gives an input for each of its ``views``."""
 
-    pixels: np.ndarray
-    letterbox: Letterbox
+    size_wh: tuple[int, int]
+    views: list[View]
+    pixels: Iterable[np.ndarray]
 
 
-@dataclass
-class DetectionPredictor:
-    """Finds products in a photo. With ``tta``, a mirrored pass adds its candidates to the plain one's."""
+@dataclass(kw_only=True)
+class Predictor(ABC, Generic[Result]):
+    """Call it with a path or a BGR array.
 
-    network: Network
+    With ``tile``, a photo is cut into overlapping windows of that many of its pixels, each seen at ``img_size``.
+    """
+
     class_names: tuple[str, ...]
     img_size: int
     stride: int
-    protocol: Protocol
     tta: bool = False
+    tile: int | None = None
+    trained_on: TrainingData = field(default_factory=TrainingData)
 
     def __post_init__(self) -> None:
         check_img_size(self.img_size)
+        if self.tile is not None and (not isinstance(self.tile, int) or self.tile < SMALLEST_IMG_SIZE):
+            raise UserError(f"A tile must be at least {SMALLEST_IMG_SIZE} pixels, not {self.tile!r}.")
 
-    def __call__(self, image: str | os.PathLike[str] | np.ndarray) -> Detections:
-        (detections,) = self.detect([self.prepare(image)])
-        if detections.capped:
-            logger.warning("The cap of %d boxes was reached; raise max_boxes or conf.", self.protocol.max_boxes)
-        return detections
+    def __call__(self, image: Photo) -> Result:
+        (result,) = self.run([self.prepare(image)])
+        return result
 
-    def prepare(self, image: str | os.PathLike[str] | np.ndarray) -> Prepared:
+    def with_settings(self: "Kind", **settings: Any) -> "Kind":
+        """A copy with the settings that are not ``None``."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        foreign = sorted(given.keys() - {"img_size", "tta", "tile"})
+        if foreign:
+            raise UserError(f"{foreign[0]} is a detector's setting, and this model is a segmentor.")
+        return replace(self, **given)
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        return (1,)
+
+    def windows(self, size_wh: tuple[int, int]) -> list[Window]:
+        return tiles_of(size_wh, self.tile or max(size_wh))
+
+    @abstractmethod
+    def infer(self, pixels: np.ndarray) -> Iterable[Any]:
+        """The network's output for each image of ``(batch, height, width, 3)`` RGB bytes."""
+
+    @abstractmethod
+    def merge(self, size_wh: tuple[int, int], outputs: Iterator[tuple[View, Any]]) -> Result:
+        """One photo's result from all of its views' outputs."""
+
+    def prepare(self, image: Photo) -> Prepared:
         """Read and letterbox a photo. Safe to call from several threads."""
         if isinstance(image, str | os.PathLike):
             size_wh = read_header(Path(image)).upright_wh
-            letterbox = Letterbox.fit(size_wh, self.img_size, self.stride)
-            return Prepared(letterbox.apply(read_image(Path(image), decode_shrink(size_wh, self.img_size))), letterbox)
-        is_array = isinstance(image, np.ndarray)
-        if not (is_array and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
-            found = f"a {image.dtype} array of shape {image.shape}" if is_array else type(image).__name__
-            raise UserError(f"Expected a path or a uint8 BGR array of shape (height, width, 3), not {found}.")
-        letterbox = Letterbox.fit((image.shape[1], image.shape[0]), self.img_size, self.stride)
-        return Prepared(letterbox.apply(image), letterbox)
+            views = self._views(size_wh)
+            zoom = max(max(view.letterbox.scaled_wh) / max(view.letterbox.original_wh) for view in views)
+            image = read_image(Path(image), decode_shrink(size_wh, round(zoom * max(size_wh))))
+        else:
+            size_wh = _size_of_array(image)
+            views = self._views(size_wh)
+        # Many views are cut as they are needed, so that they never all lie in memory.
+        pixels = (view.pixels(image, size_wh) for view in views)
+        return Prepared(size_wh, views, list(pixels) if len(views) == 1 else pixels)
 
-    def detect(self, photos: Iterable[Prepared]) -> Iterator[Detections]:
-        """Detections for each photo in turn. Neighbours of one shape share a batch, so none gets extra padding."""
-        batch: list[Prepared] = []
-        for photo in photos:
-            height, width = photo.pixels.shape[:2]
-            if batch and (
-                photo.pixels.shape != batch[0].pixels.shape or len(batch) * height * width > _PIXELS_PER_BATCH
-            ):
-                yield from self._detect_batch(batch)
-                batch = []
-            batch.append(photo)
-        if batch:
-            yield from self._detect_batch(batch)
+    def _views(self, size_wh: tuple[int, int]) -> list[View]:
+        return [
+            View((x0, y0, x1, y1), Letterbox.fit((x1 - x0, y1 - y0), round(self.img_size * scale), self.stride), flip)
+            for scale in self.scales
+            for x0, y0, x1, y1 in self.windows(size_wh)
+            for flip in (False, True)[: 1 + self.tta]
+        ]
 
-    def _detect_batch(self, photos: list[Prepared]) -> Iterator[Detections]:
-        pixels = stack_rgb([photo.pixels for photo in photos])
-        found = self.network(pixels, self.protocol)
-        if self.tta:
-            mirrored = self.network(np.ascontiguousarray(pixels[:, :, ::-1]), self.protocol)
-            found = [_with_mirrored(*pair, pixels.shape[2]) for pair in zip(found, mirrored, strict=True)]
-        for photo, candidates in zip(photos, found, strict=True):
-            yield select(candidates, photo.letterbox, self.protocol, self.class_names)
+    def run(self, photos: Iterable[Prepared]) -> Iterator[Result]:
+        """A result for each photo in turn."""
+        ahead, behind = tee(photos)
+        batches = _batches(chain.from_iterable(photo.pixels for photo in ahead))
+        outputs = chain.from_iterable(self.infer(stack_rgb(batch)) for batch in batches)
+        for photo in behind:
+            yield self.merge(photo.size_wh, zip(photo.views, islice(outputs, len(photo.views)), strict=True))
 
 
-def _with_mirrored(plain: Candidates, mirrored: Candidates, width: int) -> Candidates:
-    boxes = mirrored.boxes.copy()
-    boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-    return Candidates(np.vstack([plain.boxes, boxes]), np.vstack([plain.scores, mirrored.scores]))
+def _batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Neighbours of one shape share a batch, so none gets extra padding."""
+    batch: list[np.ndarray] = []
+    for image in images:
+        if batch and (image.shape != batch[0].shape or len(batch) * image[..., 0].size > _PIXELS_PER_BATCH):
+            yield batch
+            batch = []
+        batch.append(image)
+    if batch:
+        yield batch
+
+
+def _size_of_array(image: object) -> tuple[int, int]:
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
+        return image.shape[1], image.shape[0]
+    found = f"a {image.dtype} array of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+    raise UserError(f"Expected a path or a uint8 BGR array of shape (height, width, 3), not {found}.")

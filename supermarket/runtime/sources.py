@@ -1,6 +1,7 @@
 """The photos that a file, folder or glob stands for."""
 
 import glob
+from collections.abc import Sequence
 from pathlib import Path
 
 from supermarket.errors import UserError
@@ -8,8 +9,8 @@ from supermarket.formats.images import images_under, is_image_name
 from supermarket.formats.paths import absolute
 
 
-def find_photos(source: str, skip_folder: Path) -> list[Path]:
-    """Absolute paths, in a fixed order. A search passes over ``skip_folder``, where earlier results lie."""
+def find_photos(source: str, skip_folders: Sequence[Path]) -> list[Path]:
+    """Absolute paths, in a fixed order. A search passes over ``skip_folders``, where earlier results lie."""
     if not source.strip():
         raise UserError("The source is empty. Give a photo, a folder or a quoted glob.")
     path = absolute(source)
@@ -22,8 +23,9 @@ def find_photos(source: str, skip_folder: Path) -> list[Path]:
         if not matches:
             raise UserError(f"{source} is not a file or folder, and matches none as a glob.")
         photos = [match for match in matches if is_image_name(match.name) and match.is_file()]
-    if not path.is_relative_to(skip_folder):
-        photos = [photo for photo in photos if not photo.is_relative_to(skip_folder)]
+    for folder in skip_folders:
+        if not path.is_relative_to(folder):
+            photos = [photo for photo in photos if not photo.is_relative_to(folder)]
     if not photos:
         raise UserError(f"{source} holds no images (JPEG, PNG, BMP, TIFF or WebP).")
     return photos

@@ -1,37 +1,11 @@
-cache = "ram"  # where decoded photos are kept: ram, disk or none
-cache_ram_gb = 2.0  # for each split
+_base_ = "./photos.py"
+
 rarity_power = 1.0  # how much more often rare products are shown: 0 is off, 1 evens them out
 
-# Every None is filled in from the top-level settings, the data and the machine.
-_dataset = dict(
-    type="DetectionDataset",
-    path=None,
-    img_size=None,
-    stride=None,
-    class_names=None,
-    leave_out=None,
-    cache=None,
-    cache_ram_gb=None,
-)
-_loader = dict(
-    batch_size=None,
-    num_workers=None,
-    persistent_workers=None,
-    pin_memory=None,
-    collate_fn=dict(type="collate_detection"),
-)
 train_dataloader = dict(
-    **_loader,
-    dataset=dict(**_dataset, split="train", pipeline=None, rarity_power=None),
-    sampler=dict(type="TicketSampler"),
-    batch_sampler=dict(type="EvenBatchSampler"),
+    dataset=dict(type="DetectionDataset", rarity_power=None), collate_fn=dict(type="collate_detection")
 )
-val_dataloader = dict(
-    **_loader,
-    dataset=dict(**_dataset, split="val", test_mode=True),
-    sampler=dict(type="DefaultSampler", shuffle=False, round_up=False),
-    batch_sampler=dict(type="SameShapeBatchSampler"),
-)
+val_dataloader = dict(dataset=dict(type="DetectionDataset"), collate_fn=dict(type="collate_detection"))
 val_evaluator = dict(type="DetectionMetric")
 
 # Colour tells look-alike packs apart, so no preset turns the hue far.
@@ -57,4 +31,4 @@ augmentations = dict(
         dict(type="RandomFlip", horizontal=0.5),
     ],
 )
-del _dataset, _loader, _medium, _high
+del _medium, _high

@@ -1,28 +1,9 @@
+_base_ = "./muon.py"
+
 # The values of the settings that a config and the command leave as None: `full` with data, `demo` without.
 schedules = dict(
     full=dict(epochs=100, img_size=640, batch_size=16, augmentation="low"),
     demo=dict(epochs=6, img_size=320, batch_size=8, augmentation="low"),
 )
 
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=None, val_interval=1)
-val_cfg = dict(type="ValLoop", fp16=None)
-optim_wrapper = dict(
-    type=None,  # from `precision` and the device
-    constructor="GroupedOptimWrapperConstructor",
-    optimizer=dict(type="Muon", lr=0.002, weight_decay=0.05),
-)
-param_scheduler = dict(type="WarmupDecayLR", by_epoch=False, warmup=0.03, hold=0.3, final=0.01)
-
-default_hooks = dict(
-    weights=dict(type="StartingWeightsHook"),
-    anchors=dict(type="AutoAnchorHook", least_recall=0.98),
-    ema=dict(type="WeightAverageHook", span=0.05),
-    close_mosaic=dict(type="CloseMosaicHook", epochs=10, max_fraction=0.25),
-    early_stopping=dict(type="PatienceHook", epochs=50),
-    epoch_seed=dict(type="EpochSeedHook"),
-    finite_loss=dict(type="FiniteLossHook"),
-    checkpoint=dict(type="SafeCheckpointHook", metric="mAP"),
-    report=dict(type="ReportHook"),
-    run_folder=dict(type="RunFolderHook"),
-    logger=dict(type="LoggerHook", interval=50),
-)
+default_hooks = dict(anchors=dict(type="AutoAnchorHook", least_recall=0.98), checkpoint=dict(metric="mAP"))

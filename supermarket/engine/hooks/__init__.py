@@ -4,10 +4,11 @@ from supermarket.engine.hooks.averaging import WeightAverageHook
 from supermarket.engine.hooks.checkpointing import SafeCheckpointHook
 from supermarket.engine.hooks.course import CloseMosaicHook, EpochSeedHook, FiniteLossHook, PatienceHook
 from supermarket.engine.hooks.reporting import ReportHook, RunFolderHook
-from supermarket.engine.hooks.start import AutoAnchorHook, StartingWeightsHook
+from supermarket.engine.hooks.start import AutoAnchorHook, ClassWeightHook, StartingWeightsHook
 
 __all__ = [
     "AutoAnchorHook",
+    "ClassWeightHook",
     "CloseMosaicHook",
     "EpochSeedHook",
     "FiniteLossHook",

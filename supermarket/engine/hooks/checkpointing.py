@@ -20,6 +20,7 @@ from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
 from supermarket.registry import HOOKS
 from supermarket.runtime.decoding import Protocol
+from supermarket.runtime.predictor import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -68,18 +69,16 @@ class SafeCheckpointHook(Hook):
         }
         runner.call_hook("before_save_checkpoint", checkpoint=state)
         model = describe(runner.cfg.model)
-        model["bbox_head"]["anchors"] = network.bbox_head.anchors.tolist()
-        checkpoint = Checkpoint(
-            model,
-            state.pop("state_dict"),
-            class_names_of(runner),
-            dataset.img_size,
-            self.conf,
+        if "bbox_head" in model:
+            model["bbox_head"]["anchors"] = network.bbox_head.anchors.tolist()
+        trained_on = TrainingData(
             str(absolute(dataset.path)),
             tuple(dataset.get("leave_out") or ()),
-            tuple(runner.train_dataloader.dataset.photos_per_class.tolist()),
-            runner.epoch,
+            runner.train_dataloader.dataset.photos_per_class.tolist(),
+            dataset.get("unlabelled", TrainingData.unlabelled),
         )
+        weights, names = state.pop("state_dict"), class_names_of(runner)
+        checkpoint = Checkpoint(model, weights, names, dataset.img_size, self.conf, trained_on, runner.epoch)
         # best.pth goes first: a kill between the two repeats this epoch, whereas the other order would lose it.
         if self.best_score is None or self.best_epoch == runner.epoch:
             checkpoint.save(Path(runner.work_dir, BEST))
@@ -94,7 +93,8 @@ class SafeCheckpointHook(Hook):
         fresh = runner.optim_wrapper.state_dict()
         try:
             network.load_state_dict(checkpoint.state_dict)
-            network.bbox_head.anchors.copy_(torch.tensor(checkpoint.model["bbox_head"]["anchors"]))
+            if "bbox_head" in checkpoint.model:
+                network.bbox_head.anchors.copy_(torch.tensor(checkpoint.model["bbox_head"]["anchors"]))
             if len(checkpoint.training["optimizer"]["param_groups"]) != len(fresh["param_groups"]):
                 raise ValueError("the optimizer's groups differ")
             # Moments carry on; rates and other settings come from the config.

@@ -16,9 +16,10 @@ from mmengine.runner import Runner
 from supermarket.datasets.preview import batch_picture
 from supermarket.engine import run_folder
 from supermarket.engine.hooks.access import class_names_of, network_of
+from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.scoring import score
 from supermarket.evaluation.plots import plot_history
+from supermarket.evaluation.scoring import score
 from supermarket.files import replacing, write_json
 from supermarket.formats.images import write_image
 from supermarket.messages import end_log, write_log_to
@@ -57,15 +58,10 @@ class RunFolderHook(Hook):
         if runner.val_loop is not None and best.exists():
             dataset = runner.cfg.val_dataloader.dataset
             device = str(next(runner.model.parameters()).device)
-            metrics = score(
-                best,
-                work_dir / run_folder.METRICS,
-                work_dir / run_folder.PLOTS,
-                dataset.path,
-                dataset.split,
-                device=device,
-            )
-            replace(read_checkpoint(best), conf=metrics["conf"]).save(best)
+            files = (work_dir / run_folder.METRICS, work_dir / run_folder.PLOTS)
+            metrics = score(checkpoint_predictor(best, device), *files, dataset.path, dataset.split)
+            if "conf" in metrics:
+                replace(read_checkpoint(best), conf=metrics["conf"]).save(best)
         logger.info(
             "Results are in %s. Next:\n  supermarket predict %s PHOTOS --out predictions",
             work_dir,
@@ -139,11 +135,16 @@ class ReportHook(Hook):
             return
         self._reported = True
         epoch = self.history[-1]
-        shown = "  ".join(f"{name} {value:.3f}" for name, value in epoch.items() if name.startswith(("loss_", "mAP")))
+        shown = "  ".join(
+            f"{name} {value:.3f}" for name, value in epoch.items() if name.startswith(("loss_", "mAP", "mIoU"))
+        )
         logger.info(
             "Epoch %d/%d  %s  %.1f s", epoch["epoch"], runner.max_epochs, shown, time.monotonic() - self._started
         )
-        with replacing(Path(runner.work_dir, run_folder.HISTORY)) as scratch, scratch.open("w", newline="") as file:
+        with (
+            replacing(Path(runner.work_dir, run_folder.HISTORY)) as scratch,
+            scratch.open("w", newline="", encoding="utf-8") as file,
+        ):
             writer = csv.DictWriter(file, list(dict.fromkeys(name for row in self.history for name in row)))
             writer.writeheader()
             writer.writerows(self.history)

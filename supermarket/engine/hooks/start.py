@@ -1,4 +1,4 @@
-"""Hooks that set a new run's weights and anchors."""
+"""Hooks that set a new run's weights, anchors and class weights."""
 
 import logging
 
@@ -7,10 +7,13 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from supermarket.datasets.detection import scaled_box_sizes
+from supermarket.engine.encoder_weights import load_encoder_weights
 from supermarket.engine.hooks.access import class_names_of, network_of
 from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.tasks import SEGMENTATION, task_of
 from supermarket.engine.transfer import transfer_weights
 from supermarket.models.anchors import best_possible_recall, cluster_anchors
+from supermarket.models.pixel_losses import BY_FREQUENCY, PixelLoss, frequency_weights
 from supermarket.registry import HOOKS
 
 logger = logging.getLogger(__name__)
@@ -29,6 +32,11 @@ class StartingWeightsHook(Hook):
         if path:
             loaded = transfer_weights(network_of(runner), class_names_of(runner), read_checkpoint(path))
             logger.info("Loaded from %s: %s.", path, loaded)
+        elif runner.cfg.get("encoder_weights"):
+            load_encoder_weights(network_of(runner).backbone, runner.cfg.encoder_weights)
+            logger.info("The encoder starts from %s, the decoder from scratch.", runner.cfg.encoder_weights)
+        elif task_of(runner.cfg.model) == SEGMENTATION:
+            logger.info("Training starts without pretrained weights.")
         else:
             part = "The neck and head start" if runner.cfg.model.backbone.get("init_cfg") else "Training starts"
             logger.info(
@@ -61,3 +69,16 @@ class AutoAnchorHook(Hook):
                 head.anchors.copy_(torch.from_numpy(anchors))
                 message += f", so they are re-clustered and now match {new_recall:.1%}"
         logger.info("%s.", message)
+
+
+@HOOKS.register_module()
+class ClassWeightHook(Hook):
+    """Gives each loss whose ``class_weight`` is ``"frequency"`` its weights, from the training masks."""
+
+    def before_train(self, runner: Runner) -> None:
+        for loss in network_of(runner).modules():
+            if isinstance(loss, PixelLoss) and loss.class_weight == BY_FREQUENCY:
+                pixels = runner.train_dataloader.dataset.pixels_per_class.tolist()
+                loss.weights = frequency_weights(pixels, loss.frequency_power)
+                pairs = zip(class_names_of(runner), loss.weights.tolist(), strict=True)
+                logger.info("Class weights: %s.", ", ".join(f"{name} {weight:.1f}" for name, weight in pairs))

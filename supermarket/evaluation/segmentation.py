@@ -1,0 +1,85 @@
+"""A segmentor's scores on a split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from supermarket.errors import UserError
+from supermarket.formats.masks import count_values
+from supermarket.formats.pixel_labels import MaskSplit
+from supermarket.formats.records import Record
+from supermarket.parallel import map_in_threads
+from supermarket.progress import track
+from supermarket.runtime.segmentation import SegmentationPredictor
+
+_SAMPLE_PHOTOS = 4
+
+
+def pixel_confusion(labelled: np.ndarray, predicted: np.ndarray, class_count: int) -> np.ndarray:
+    """Pixels by labelled class (rows) and predicted class (columns). Ignored pixels count nowhere."""
+    return count_values(labelled, predicted)[:class_count, :class_count]
+
+
+@dataclass(frozen=True)
+class SegmentationReport:
+    """``samples`` holds a few photos, each with its labelled and its predicted mask."""
+
+    class_names: Sequence[str]
+    confusion: np.ndarray
+    photos: int = 0
+    samples: Sequence[tuple[Record, np.ndarray, np.ndarray]] = field(default=(), repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of ``metrics.json``. As in mmseg, a class neither labelled nor predicted counts nowhere."""
+        hits, labelled, predicted = self.confusion.diagonal(), self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        if not labelled.any():
+            raise UserError("Every pixel of the split is ignored, so there is nothing to score.")
+        per_class = {
+            name: {
+                "IoU": hit / (truth + found - hit),
+                "Dice": 2 * hit / (truth + found),
+                "precision": hit / max(found, 1),
+                "recall": hit / max(truth, 1),
+                "pixels": truth,
+            }
+            for name, hit, truth, found in zip(
+                self.class_names, hits.tolist(), labelled.tolist(), predicted.tolist(), strict=True
+            )
+            if truth + found
+        }
+        return {
+            **{f"m{key}": float(np.mean([scores[key] for scores in per_class.values()])) for key in ("IoU", "Dice")},
+            "pixel_accuracy": float(hits.sum() / labelled.sum()),
+            "photos": self.photos,
+            "per_class": per_class,
+            "classes": list(self.class_names),
+            "confusion": self.confusion.tolist(),
+        }
+
+
+def evaluate(predictor: SegmentationPredictor, split: MaskSplit) -> SegmentationReport:
+    """Compare masks at each photo's own size. The split must be in the predictor's classes."""
+    # Photos of one aspect ratio share batches.
+    records = sorted(split.photos.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
+    shown = set(np.linspace(0, len(records) - 1, _SAMPLE_PHOTOS).astype(int).tolist())
+    found = predictor.run(map_in_threads(predictor.prepare, (record.image for record in records)))
+    count, samples = len(predictor.class_names), []
+    confusion = np.zeros((count, count), np.int64)
+    pairs = zip(map_in_threads(split.mask, records), found, strict=True)
+    for index, (labelled, predicted) in enumerate(track(pairs, "Testing", len(records))):
+        confusion += pixel_confusion(labelled, predicted.mask, count)
+        if index in shown:
+            samples.append((records[index], labelled, predicted.mask))
+    return SegmentationReport(predictor.class_names, confusion, len(records), samples)
+
+
+def format_table(metrics: dict[str, Any]) -> str:
+    """``SegmentationReport.to_dict`` as text. Names come last, as their width on a terminal varies by script."""
+    columns, total = ("precision", "recall", "Dice", "IoU"), np.sum(metrics["confusion"])
+    lines = ["".join(f"{column:>10}" for column in ("pixels", *columns)) + "  class"]
+    for name, scores in metrics["per_class"].items():
+        cells = "".join(f"{scores[column]:>10.3f}" for column in columns)
+        lines.append(f"{scores['pixels'] / total:>10.1%}{cells}  {name}")
+    return "\n".join([*lines, f"{metrics['mDice']:>40.3f}{metrics['mIoU']:>10.3f}  mean"])

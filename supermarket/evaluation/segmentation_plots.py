@@ -1,0 +1,22 @@
+"""The pictures of a segmentor's report."""
+
+from pathlib import Path
+
+from supermarket.evaluation.plots import confusion_figure, joined
+from supermarket.evaluation.segmentation import SegmentationReport
+from supermarket.formats.images import read_image, write_image
+from supermarket.runtime.drawing import overlaid
+from supermarket.runtime.letterbox import resize, scaled_size
+
+_SAMPLE_SIZE = 640
+
+
+def plot_report(report: SegmentationReport, folder: Path) -> None:
+    """The confusion matrix, and a few photos, one to a row: labels on the left, predictions on the right."""
+    title = "Pixels, in % of each labelled class"
+    confusion_figure(folder / "confusion_matrix.png", report.confusion, report.class_names, title, as_percent=True)
+    rows = []
+    for record, *masks in report.samples:
+        image = resize(read_image(record.image), scaled_size(record.size_wh, _SAMPLE_SIZE))
+        rows.append(joined([overlaid(image, mask, report.class_names) for mask in masks], axis=1))
+    write_image(folder / "predictions.jpg", joined(rows, axis=0))

@@ -1,0 +1,163 @@
+"""A dataset's labels as a class for each pixel, from its PNG masks or from its outlines."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from supermarket.errors import UserError, did_you_mean
+from supermarket.formats.dataset import ALL, Dataset
+from supermarket.formats.masks import count_values, read_mask
+from supermarket.formats.paths import split_named
+from supermarket.formats.records import Record, Split
+from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, IGNORE_VALUE, rasterise
+
+UNLABELLED = ("auto", "background", "ignore")
+# Where shapes cover more of a photo than this, the labellers mark everything, and a photo without any is not done yet.
+_DENSE_COVER = 0.5
+
+
+class PixelLabels:
+    """Which photos of a dataset are labelled by pixel, and in which classes. PNG masks beat outlines."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.from_masks = any(record.mask for record in dataset.records)
+        if self.from_masks:
+            names = [BACKGROUND if name == BACKGROUND_NAME else name for name in dataset.mask_legend.names]
+        else:
+            shapes = (shape for record in self._outlined for shape in record.outlines)
+            drawn = {shape.name for shape in shapes}
+            names = list(dict.fromkeys([BACKGROUND, *(name for name in dataset.class_names if name in drawn)]))
+            if len(names) == 1:
+                raise UserError(_no_outlines_message(dataset))
+        if len(names) > IGNORE_VALUE:
+            raise UserError(f"{dataset.path} has {len(names)} classes, and a mask holds {IGNORE_VALUE}.")
+        self.class_names = tuple(names)
+
+    @cached_property
+    def _outlined(self) -> list[Record]:
+        return [record for record in self.dataset.records if any(shape.parts for shape in record.outlines)]
+
+    @cached_property
+    def _outlined_labels(self) -> set[int]:
+        names = {shape.name for record in self._outlined for shape in record.outlines if shape.parts}
+        return {label for label, name in enumerate(self.dataset.class_names) if name in names}
+
+    @cached_property
+    def _is_dense(self) -> bool:
+        covers = [(r.boxes[:, 2:] - r.boxes[:, :2]).prod(axis=1).sum() / np.prod(r.size_wh) for r in self._outlined]
+        return bool(np.minimum(covers, 1).mean() > _DENSE_COVER)
+
+    def _why_passed_over(self, record: Record) -> str | None:
+        if self.from_masks:
+            return None if record.mask else "photos without a mask passed over"
+        if any(shape.parts for shape in record.outlines):
+            return None
+        if not len(record.labels):
+            return "photos without labels passed over" if self._is_dense else None
+        # A box is a rectangular outline only in a class that is outlined elsewhere. Otherwise it is for the detector.
+        is_outline = self._outlined_labels.issuperset(record.labels.tolist())
+        return None if is_outline else "photos with only a detector's boxes passed over"
+
+    def classes_to_train(self, chosen: Sequence[str], unlabelled: str) -> tuple[str, ...]:
+        """``chosen``, and a background class where some pixels would otherwise have no class to go to."""
+        if unlabelled not in UNLABELLED:
+            raise UserError(f"unlabelled must be one of {', '.join(UNLABELLED)}, not {unlabelled!r}.")
+        if unlabelled == "ignore":
+            names = tuple(name for name in chosen if name != BACKGROUND)
+        elif BACKGROUND not in chosen and (unlabelled == "background" or set(self.class_names) - set(chosen)):
+            names = (BACKGROUND, *chosen)
+        else:
+            names = tuple(chosen)
+        if len(names) < 2:
+            raise UserError(
+                f"A segmentor needs two classes to tell apart, but {self.dataset.path} gives only {list(names)}. "
+                "Set unlabelled=background, with --cfg-options."
+            )
+        return names
+
+    def split(
+        self, name: str, class_names: Sequence[str], leave_out: Collection[str] = (), unlabelled: str = "auto"
+    ) -> "MaskSplit":
+        photos = self._photos(split_named(name) or name)
+        passed_over = Counter(filter(None, map(self._why_passed_over, photos.records)))
+        records = [record for record in photos.records if not self._why_passed_over(record)]
+        if not records:
+            raise UserError(
+                f"{photos.source}: none of the {len(photos.records)} {photos.name} photos has a mask or outlines."
+            )
+        photos = replace(photos, records=records, notes=photos.notes + passed_over)
+        return MaskSplit(self, photos, tuple(class_names), tuple(leave_out), unlabelled)
+
+    def _photos(self, name: str) -> Split:
+        photos = self.dataset.split(name).renumbered(self.dataset.class_names)
+        if not self.dataset.holds_out or name in (ALL, "test"):
+            return photos
+        from supermarket.formats.holdout import hold_out  # scipy is slow to import
+
+        # Held out among these alone, or a set with few masks could have none on one side.
+        pool = [record for side in ("train", "val") for record in self.dataset.split(side).records]
+        train, val = hold_out([record for record in pool if not self._why_passed_over(record)])
+        others = [record for record in photos.records if self._why_passed_over(record)]
+        notes = Counter(dict.fromkeys(photos.notes, len(val))) if name == "val" else photos.notes
+        return replace(photos, records=[*(val if name == "val" else train), *others], notes=notes)
+
+    def mask(self, record: Record) -> np.ndarray:
+        """Indices of ``class_names``, at the upright photo's size."""
+        if self.from_masks:
+            return read_mask(record, self.dataset.mask_legend)
+        values = {name: value for value, name in enumerate(self.class_names)}
+        return rasterise(record.shapes(self.dataset.class_names), record.size_wh, values)
+
+
+@dataclass(frozen=True)
+class MaskSplit:
+    """A split's photos with masks in a model's classes, matched by name.
+
+    Classes in ``leave_out`` become background or, for a model without that class, are ignored.
+    """
+
+    labels: PixelLabels
+    photos: Split
+    class_names: tuple[str, ...]
+    leave_out: tuple[str, ...]
+    unlabelled: str
+
+    @cached_property
+    def _new_values(self) -> np.ndarray:
+        ids = {name: index for index, name in enumerate(self.class_names)}
+        other = ids.get(BACKGROUND, IGNORE_VALUE)
+        table = np.full(256, other if self.unlabelled == "background" else IGNORE_VALUE, np.uint8)
+        table[: len(self.labels.class_names)] = [ids.get(name, other) for name in self.labels.class_names]
+        return table
+
+    def mask(self, record: Record) -> np.ndarray:
+        stored = self.labels.mask(record)
+        for value, name in enumerate(self.labels.class_names):
+            if name not in self.class_names and name not in self.leave_out and count_values(stored)[value]:
+                raise UserError(
+                    f"{record.mask or record.image} has pixels of {name!r}, which is not one of the classes in use: "
+                    f"{', '.join(self.class_names)}.{did_you_mean(name, self.class_names)}"
+                )
+        return cv2.LUT(stored, self._new_values)
+
+    def summary(self) -> str:
+        kind = "PNG masks" if self.labels.from_masks else "outlines"
+        notes = (f"{count} {note}" for note, count in self.photos.notes.items())
+        return "; ".join([f"{self.photos.name}: {len(self.photos.records)} photos with {kind}", *notes])
+
+
+def _no_outlines_message(dataset: Dataset) -> str:
+    if not any(record.is_labelled for record in dataset.records):
+        return (
+            f"{dataset.path}: none of the {len(dataset.records)} photos has a mask or outlines. Masks need "
+            "'mask_names' in a data.yaml, and sit where the last 'images' in a photo's path becomes 'masks'."
+        )
+    return (
+        f"{dataset.path} has boxes but no masks or outlines, so a segmentor would learn rectangles. Train a detector, "
+        "such as configs/yolov5s_supermarket.py, or paint the boxes with 'supermarket data convert --to masks'."
+    )

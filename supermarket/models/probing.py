@@ -1,0 +1,18 @@
+"""Measuring a part's channels and strides by running it, so that no config has to state them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+PROBE_SIZE = 128
+
+
+@torch.no_grad()
+def probe(part: nn.Module, inputs: Any = None) -> Sequence[Tensor]:
+    """The part's outputs for ``inputs``, by default a blank image of ``PROBE_SIZE``."""
+    part.eval()
+    outputs = part(torch.zeros(1, 3, PROBE_SIZE, PROBE_SIZE) if inputs is None else inputs)
+    part.train()
+    return outputs

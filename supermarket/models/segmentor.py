@@ -1,0 +1,111 @@
+"""An encoder and a decode head, as UNet and FCN both are."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.structures import PixelData
+from mmseg.models.segmentors import BaseSegmentor
+from mmseg.registry import MODELS as MMSEG_MODELS
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
+
+import supermarket.models.pixel_losses  # noqa: F401
+from supermarket.errors import UserError
+from supermarket.formats.shapes import IGNORE_VALUE
+from supermarket.models.decode_heads import PyramidHead
+from supermarket.models.probing import PROBE_SIZE, probe
+from supermarket.registry import MODELS, PIXEL_LOSSES
+from supermarket.runtime.letterbox import Letterbox
+from supermarket.runtime.segmentation import mask_of_logits
+
+
+def _class_of(kind: str | type) -> Any:
+    """A bare name means mmseg's part here, where in a detector it would mean mmdet's."""
+    if not isinstance(kind, str):
+        return kind
+    found = (registry.module_dict.get(kind) for registry in (PIXEL_LOSSES, MODELS, MMSEG_MODELS))
+    return next(filter(None, found), None) or MODELS.get(kind) or kind
+
+
+def _build(part: Mapping[str, Any], **measured: Any) -> Any:
+    return MODELS.build({**measured, **part, "type": _class_of(part["type"])})
+
+
+@MODELS.register_module()
+class Segmentor(BaseSegmentor):
+    """Any backbone under any mmseg decode head, for images of any size. Channels and strides are measured.
+
+    ``decode_head.loss_decode`` holds the losses, as a list or by name; they are summed.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any],
+        decode_head: Mapping[str, Any],
+        data_preprocessor: Mapping[str, Any] | None = None,
+        init_cfg: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(MODELS.build(data_preprocessor or {"type": "ImagePreprocessor"}), init_cfg)
+        head = dict(decode_head)
+        if head.get("num_classes") is None:
+            raise UserError(
+                "model.decode_head.num_classes is not set. Set it, or let supermarket.engine.prepare_config(cfg) "
+                "take it from the data."
+            )
+        self.num_classes: int = head["num_classes"]
+        self.backbone = _build(backbone)
+        features = probe(self.backbone)
+        self.stride: int = PROBE_SIZE // min(feature.shape[2] for feature in features)
+        widths, levels, kind = [feature.shape[1] for feature in features], head.get("in_index", -1), head["type"]
+        if isinstance(_class_of(kind), type) and issubclass(_class_of(kind), PyramidHead):
+            levels = range(len(widths))
+        losses = head.pop("loss_decode", ())
+        in_channels = widths[levels] if isinstance(levels, int) else [widths[level] for level in levels]
+        self.decode_head = _build(head, in_channels=in_channels, loss_decode=[])
+        if isinstance(losses, Mapping):
+            losses = [losses] if "type" in losses else losses.values()
+        self.decode_head.loss_decode.extend(_build(loss) for loss in losses if loss is not None)
+        # BaseModel.to does not take a memory format alone.
+        nn.Module.to(self, memory_format=torch.channels_last)
+
+    def extract_feat(self, inputs: Tensor) -> Sequence[Tensor]:
+        return self.backbone(inputs)
+
+    def coarse_logits(self, inputs: Tensor) -> Tensor:
+        """Logits at the head's own stride, for inputs whose size ``stride`` divides. This is what gets deployed."""
+        return self.decode_head(self.extract_feat(inputs))
+
+    def encode_decode(self, inputs: Tensor, batch_data_samples: object = None) -> Tensor:
+        """Logits for every pixel, for inputs of any size."""
+        height, width = inputs.shape[2:]
+        margins = (0, -width % self.stride, 0, -height % self.stride)
+        padded = pad(inputs, margins, "replicate") if any(margins) else inputs
+        # With so few channels, resizing and softmax are several times faster plane by plane than channels-last.
+        logits = self.coarse_logits(padded).float().contiguous()
+        return interpolate(logits, padded.shape[2:], mode="bilinear")[:, :, :height, :width]
+
+    def _forward(self, inputs: Tensor, data_samples: object = None) -> Tensor:
+        return self.encode_decode(inputs)
+
+    def loss(self, inputs: Tensor, data_samples: Tensor | Sequence[SegDataSample]) -> dict[str, Tensor]:
+        """Labels come as mmseg's data samples or, cheaper to pass around, as one tensor of masks."""
+        if not isinstance(data_samples, Tensor):
+            data_samples = torch.cat([sample.gt_sem_seg.data for sample in data_samples])
+        logits, masks = self.encode_decode(inputs), data_samples.long()
+        losses: dict[str, Any] = defaultdict(float)
+        with torch.autocast(inputs.device.type, enabled=False):
+            for loss in self.decode_head.loss_decode:
+                losses[getattr(loss, "loss_name", "loss_other")] += loss(logits, masks, ignore_index=IGNORE_VALUE)
+        return dict(losses)
+
+    def predict(self, inputs: Tensor, data_samples: list[SegDataSample] | None = None) -> list[SegDataSample]:
+        """Add ``pred_sem_seg``. A sample's ``letterbox`` takes it to its photo's size."""
+        samples = data_samples or [SegDataSample() for _ in inputs]
+        unchanged = Letterbox(*[(inputs.shape[3], inputs.shape[2])] * 3)
+        for sample, logits in zip(samples, self.encode_decode(inputs).detach().cpu().numpy(), strict=True):
+            mask = mask_of_logits(logits, sample.get("letterbox", unchanged))
+            sample.pred_sem_seg = PixelData(data=torch.from_numpy(mask)[None])
+        return samples
