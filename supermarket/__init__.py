@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from os import PathLike
 
     from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def load(
@@ -19,15 +20,37 @@ def load(
     img_size: int | None = None,
     tta: bool = False,
     tile: int | None = None,
+    precision: str = "auto",
+    threads: int | None = None,
     conf: float | None = None,
     iou: float | None = None,
     max_boxes: int | None = None,
+    nms: str | None = None,
+    class_aware: bool | None = None,
+    classes: Sequence[str] | None = None,
 ) -> DetectionPredictor | SegmentationPredictor:
-    """Open a checkpoint or an official YOLOv5 ``.pt`` file. Call the result with a path or a BGR array.
+    """Open a checkpoint, an official YOLOv5 ``.pt`` file or a bundle. Call the result with a path or a BGR array.
 
-    Settings left as ``None`` take the model's own values. Those from ``conf`` on are a detector's.
+    Settings left as ``None`` take the model's own values. ``precision`` and ``threads`` are a bundle's, and those
+    from ``conf`` on a detector's.
     """
-    from supermarket.engine.inference import checkpoint_predictor
+    from supermarket.errors import UserError
+    from supermarket.formats.paths import absolute
+    from supermarket.runtime.bundle import Bundle, is_bundle
 
-    predictor = checkpoint_predictor(model, device)
-    return predictor.with_settings(img_size=img_size, tta=tta, tile=tile, conf=conf, iou=iou, max_boxes=max_boxes)
+    path = absolute(model)
+    if is_bundle(path):
+        from supermarket.runtime.bundle_predictor import predictor_on
+        from supermarket.runtime.precision import runners_for
+
+        predictor = predictor_on(runners_for(Bundle.read(path), device, precision, threads))
+    elif not path.exists():
+        raise UserError(f"The model {path} does not exist.")
+    elif precision not in ("auto", "float32") or threads is not None:
+        raise UserError(f"precision and threads are a bundle's settings, and {path} is not one. Deploy it first.")
+    else:
+        from supermarket.engine.inference import checkpoint_predictor
+
+        predictor = checkpoint_predictor(path, device)
+    for_boxes = {"conf": conf, "iou": iou, "max_boxes": max_boxes, "nms": nms, "class_aware": class_aware}
+    return predictor.with_settings(img_size=img_size, tta=tta, tile=tile, classes=classes, **for_boxes)

@@ -14,7 +14,7 @@ SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int | None) -> None:
         self._title, self._total, self._done = title, total, 0
         self._last_line = time.monotonic()
         shown = sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)
@@ -27,14 +27,14 @@ class Progress:
             self._bar.update()
         elif time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            logger.info("%s: %d of %d %s", self._title, self._done, self._total, note)
+            logger.info("%s: %d%s %s", self._title, self._done, f" of {self._total}" if self._total else "", note)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
 
-def track(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
+def track(items: Iterable[Item], title: str, total: int | None) -> Iterator[Item]:
     progress = Progress(title, total)
     try:
         for item in items:

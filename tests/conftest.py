@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,19 @@ def trained_unet(outlined_blocks, tmp_path_factory) -> Path:
 
     options = tiny_options(outlined_blocks, tmp_path_factory.mktemp("unet"), epochs=40, encoder_weights=None)
     return train(UNET, {**options, "train_cfg.val_interval": 10})
+
+
+@pytest.fixture(scope="session")
+def bundle_of(trained, trained_unet, tmp_path_factory):
+    """The folder of a bundle of the ``detector`` or the ``unet``, exported once for each set of arguments."""
+    from supermarket.deploy import deploy
+
+    @cache
+    def export(model, backend, **options):
+        checkpoint = {"detector": trained, "unet": trained_unet}[model] / "best.pth"
+        return deploy(f"configs/deploy/{backend}.py", checkpoint, tmp_path_factory.mktemp(backend), options).folder
+
+    return export
 
 
 @pytest.fixture

@@ -96,3 +96,10 @@ def test_a_failed_save_leaves_the_old_file(trained, tmp_path):
     with pytest.raises(UserError, match="only tensors and plain values"):
         replace(checkpoint, training={"extra": MakesAFolder("x")}).save(tmp_path / "a.pth")
     assert (tmp_path / "a.pth").read_bytes() == before and os.listdir(tmp_path) == ["a.pth"]
+
+
+def test_a_checkpoint_of_release_0_1_opens(trained, tmp_path):
+    stored = torch.load(trained / "best.pth", weights_only=True)
+    stored["data"] = {"path": "/shop", "leave_out": ["tea"], "photos_per_class": [3, 2, 1]}
+    torch.save(stored, tmp_path / "old.pth")
+    assert supermarket.load(tmp_path / "old.pth").trained_on.to_dict() == {**stored["data"], "unlabelled": "auto"}

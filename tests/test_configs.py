@@ -51,7 +51,7 @@ def test_one_line_swaps_a_loss(blocks, tmp_path, part, name, module):
 def test_one_line_swaps_in_an_mmdet_backbone(blocks, tmp_path):
     backbone = "dict(_delete_=True, type='mmdet.ResNet', depth=18, out_indices=(1, 2, 3), norm_eval=False)"
     run(child(tmp_path, f"model = dict(backbone={backbone})"), blocks, tmp_path)
-    detector = supermarket.load(tmp_path / "best.pth").network.detector
+    detector = supermarket.load(tmp_path / "best.pth").network.args[0]
     assert type(detector.backbone).__name__ == "ResNet" and detector.neck.layers[0].conv.in_channels == 512
 
 

@@ -96,7 +96,7 @@ def red_finder(calls):
         rectangles = [cv2.boundingRect((image[..., 0] > 200).astype(np.uint8)) for image in pixels]
         return [Candidates(np.array([[x, y, x + w, y + h]], float), np.ones((1, 1))) for x, y, w, h in rectangles]
 
-    return DetectionPredictor(network, ("red",), 320, 32, Protocol())
+    return DetectionPredictor(network=network, class_names=("red",), img_size=320, stride=32, protocol=Protocol())
 
 
 @pytest.mark.parametrize("shape", [(667, 1001), (1920, 1080), (200, 150)])

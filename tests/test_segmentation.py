@@ -75,7 +75,7 @@ def test_predict_gives_masks_of_the_photos_size_and_spares_labels(cli, trained_u
 
     labels = mask_dataset(tmp_path / "shop", stripes(0, 1))
     code, _, error = cli("predict", trained_unet / "best.pth", labels / "images", "--out", labels)
-    assert code == 1 and "is not a predicted mask" in error
+    assert code == 1 and "is not from predict" in error
     assert np.array_equal(cv2.imread(str(labels / "masks/0.png"), cv2.IMREAD_UNCHANGED), stripes(0, 1))
 
 

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from supermarket import __version__
-from supermarket.cli import data, predict, test, train
+from supermarket.cli import benchmark, data, deploy, predict, test, train
 from supermarket.errors import UserError
 
-_COMMANDS = {"train": train, "test": test, "predict": predict, "data": data}
+_COMMANDS = {"train": train, "test": test, "predict": predict, "deploy": deploy, "benchmark": benchmark, "data": data}
 _HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
 
 
@@ -31,6 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except ModuleNotFoundError as error:
+        return _fail(
+            f"{error}. This needs the full install; a store device's runs only predict and benchmark, on bundles."
+        )
     except ImportError as error:
         if not any(library in str(error) for library in ("libGL", "libxcb", "libgthread", "libglib")):
             raise

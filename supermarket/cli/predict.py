@@ -1,9 +1,10 @@
-"""Find the products, or mark the pixels, in a photo, a folder or a glob."""
+"""Find the products, or mark the pixels, in photos, videos, cameras and streams."""
 
 import logging
+import signal
 from argparse import ArgumentParser, Namespace
 
-from supermarket.cli.common import MODEL_HELP, add_shared_arguments, add_view_arguments
+from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
 from supermarket.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -11,40 +12,49 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help=MODEL_HELP)
-    parser.add_argument("sources", nargs="+", metavar="source", help="a photo, a folder or a glob")
+    parser.add_argument(
+        "sources", nargs="+", metavar="source", help="a photo, video, folder, glob, .txt list, camera number or URL"
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="gets predictions.jsonl, pictures/ and masks/")
     parser.add_argument("--conf", type=float, metavar="X", help="least score; default: the model's best-F1 value")
     parser.add_argument("--iou", type=float, metavar="X", help="overlap above which the weaker box goes (0.5)")
+    parser.add_argument("--class-aware", action="store_true", default=None, help="boxes compete only within a class")
     parser.add_argument("--max-boxes", type=int, metavar="N", help="most boxes in a photo (5000)")
-    parser.add_argument("--no-images", action="store_true", help="draw no pictures")
-    add_view_arguments(parser)
-    add_shared_arguments(parser)
+    parser.add_argument("--classes", nargs="+", metavar="NAME", help="keep only these products")
+    parser.add_argument("--no-images", action="store_true", help="draw no pictures or videos")
+    parser.add_argument("--save-txt", action="store_true", help="write YOLO label files into labels/")
+    parser.add_argument("--save-crops", action="store_true", help="cut each box out into crops/CLASS/")
+    parser.add_argument("--max-frames", type=int, metavar="N", help="stop after this many photos or frames")
+    add_inference_arguments(parser)
 
 
 def run(arguments: Namespace) -> None:
-    from supermarket import load
     from supermarket.formats.paths import absolute
-    from supermarket.runtime import DetectionPredictor
-    from supermarket.runtime.batch_prediction import MASK_FOLDER, PICTURE_FOLDER, PREDICTIONS_FILE, predict_photos
-    from supermarket.runtime.sources import find_photos
+    from supermarket.runtime import DetectionPredictor, outputs
+    from supermarket.runtime.batch_prediction import predict_sources
+    from supermarket.runtime.sources import find_sources
 
     out = absolute(arguments.out)
-    results = (out / PICTURE_FOLDER, out / MASK_FOLDER)
-    photos = list(dict.fromkeys(photo for source in arguments.sources for photo in find_photos(source, results)))
-
-    from supermarket.engine.config_files import inference_settings
-    from supermarket.engine.hardware import keep_freed_memory
-
-    keep_freed_memory()
-    settings = inference_settings(None, arguments.cfg_options, vars(arguments))
-    flags = {name: getattr(arguments, name) for name in ("tta", "tile", "conf", "iou", "max_boxes")}
-    predictor = load(arguments.model, device=settings["device"], img_size=settings["img_size"], **flags)
-    outcome = predict_photos(predictor, photos, out, pictures=not arguments.no_images)
-    if isinstance(predictor, DetectionPredictor):
-        done = f"Found {outcome.boxes} boxes in {outcome.photos} photos at confidence {predictor.protocol.conf:.3f}"
-    else:
-        done = f"Wrote {outcome.photos} masks into {out / MASK_FOLDER}"
-    pictures = "" if arguments.no_images else f" and {out / PICTURE_FOLDER}"
-    logger.info("%s. Results are in %s%s.", done, out / PREDICTIONS_FILE, pictures)
+    if arguments.max_frames is not None and arguments.max_frames < 1:
+        raise UserError(f"--max-frames must be at least 1, not {arguments.max_frames}.")
+    sources = find_sources(arguments.sources, [out / folder for folder in outputs.own_folders(out)])
+    flags = {name: getattr(arguments, name) for name in ("conf", "iou", "max_boxes", "class_aware", "classes")}
+    predictor, _ = open_model(arguments, **flags)
+    detects = isinstance(predictor, DetectionPredictor)
+    if not detects and (arguments.save_txt or arguments.save_crops):
+        raise UserError("--save-txt and --save-crops are for a detector's boxes, and this model is a segmentor.")
+    wanted = (not arguments.no_images, not detects, arguments.save_txt, arguments.save_crops)
+    kinds = [kind for kind, is_wanted in zip(outputs.FOLDERS, wanted, strict=True) if is_wanted]
+    # A service manager's stop must finish the videos, as Ctrl-C does.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        outcome = predict_sources(predictor, sources, out, kinds, arguments.max_frames)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    done = f"Marked {outcome.frames} photos or frames"
+    if detects:
+        conf = predictor.protocol.conf
+        done = f"Found {outcome.boxes} boxes in {outcome.frames} photos or frames at confidence {conf:.3f}"
+    logger.info("%s. Results are in %s: %s.", done, out, ", ".join([outputs.PREDICTIONS_FILE, *kinds]))
     if outcome.unreadable:
-        raise UserError(f"{len(outcome.unreadable)} of {len(photos)} photos could not be read, as named above.")
+        raise UserError(f"{len(outcome.unreadable)} of {len(sources)} sources could not be read, as named above.")

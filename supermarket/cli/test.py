@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_shared_arguments, add_view_arguments
+from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_inference_arguments, open_model
 
 logger = logging.getLogger(__name__)
 
@@ -15,20 +15,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: what the model was trained on")
     parser.add_argument("--split", default="val", help="train, val (default), test or all")
     parser.add_argument("--out", type=Path, metavar="METRICS.json", help="default: work_dirs/test/MODEL_SPLIT.json")
-    add_view_arguments(parser)
-    add_shared_arguments(parser)
+    add_inference_arguments(parser)
 
 
 def run(arguments: Namespace) -> None:
-    from supermarket import load
-    from supermarket.engine.config_files import inference_settings
     from supermarket.evaluation.scoring import score
 
-    settings = inference_settings(arguments.config, arguments.cfg_options, vars(arguments))
+    predictor, data = open_model(arguments)
     out = arguments.out or Path("work_dirs", "test", f"{arguments.model.stem}_{arguments.split}.json")
     if out.is_dir():
         out /= "metrics.json"
     plots = out.with_name(f"{out.stem}_plots")
-    data = settings.pop("data")
-    score(load(arguments.model, tta=arguments.tta, tile=arguments.tile, **settings), out, plots, data, arguments.split)
+    score(predictor, out, plots, data, arguments.split)
     logger.info("Wrote %s and %s.", out, plots)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_shared_arguments
+from supermarket.cli.common import CHECKPOINT_HELP, DATA_HELP, add_shared_arguments
 
 _CONFIG_KEYS = ("data", "weights", "epochs", "img_size", "batch_size", "seed", "device", "work_dir", "resume")
 
@@ -10,7 +10,7 @@ _CONFIG_KEYS = ("data", "weights", "epochs", "img_size", "batch_size", "seed", "
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("config", help="such as configs/yolov5s_supermarket.py")
     parser.add_argument("--data", metavar="PATH", help=DATA_HELP)
-    parser.add_argument("--weights", metavar="FILE", help=f"start from {MODEL_HELP}")
+    parser.add_argument("--weights", metavar="FILE", help=f"start from {CHECKPOINT_HELP}")
     parser.add_argument("--epochs", type=int, metavar="N")
     parser.add_argument("--batch-size", type=int, metavar="N", help="photos a step, over all processes")
     parser.add_argument("--seed", type=int, metavar="N")

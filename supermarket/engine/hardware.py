@@ -1,17 +1,14 @@
 """The device, precision, threads and workers that suit this machine."""
 
-import ctypes
 import os
-import platform
-import re
 
 import torch
 
 from supermarket.errors import UserError
 from supermarket.parallel import usable_cores
+from supermarket.runtime.devices import gpu_index
 
 PRECISIONS = ("auto", "float32", "mixed")
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str | int) -> torch.device:
@@ -19,10 +16,7 @@ def choose_device(name: str | int) -> torch.device:
     text = str(name).strip().lower()
     if text == "cpu" or (text == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    gpu = re.fullmatch(r"auto|cuda|(?:cuda:)?(\d+)", text)
-    if not gpu:
-        raise UserError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}. For several GPUs, use torchrun.")
-    index = int(gpu[1] or os.environ.get("LOCAL_RANK", "0"))
+    index = gpu_index(text)
     if index >= torch.cuda.device_count():
         raise UserError(f"There is no GPU {index}: PyTorch sees {torch.cuda.device_count()}. Try --device cpu.")
     return torch.device("cuda", index)
@@ -47,11 +41,3 @@ def share_cores(device: torch.device) -> tuple[int, int]:
     threads = cores - workers
     # torchrun sets OMP_NUM_THREADS to 1 for safety; anyone else who sets it means it.
     return threads if "LOCAL_WORLD_SIZE" in os.environ else min(threads, torch.get_num_threads()), workers
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each freed activation to the kernel, only to fault it in again on the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

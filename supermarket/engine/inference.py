@@ -11,7 +11,7 @@ import torch
 from supermarket.engine.hardware import choose_device
 from supermarket.engine.loading import build_model, read_checkpoint
 from supermarket.models import Segmentor, YOLOv5Detector
-from supermarket.models.layers import Conv
+from supermarket.models.folding import fold_norms
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.runtime.decoding import Candidates, Protocol
 
@@ -24,23 +24,22 @@ def _detect(detector: YOLOv5Detector, pixels: np.ndarray, protocol: Protocol) ->
 
 @torch.inference_mode()
 def _segment(segmentor: Segmentor, pixels: np.ndarray) -> np.ndarray:
-    logits = segmentor.coarse_logits(segmentor.data_preprocessor.normalise(torch.from_numpy(pixels)))
+    (logits,) = segmentor.raw_outputs(segmentor.data_preprocessor.normalise(torch.from_numpy(pixels)))
     return logits.contiguous().cpu().numpy()
+
+
+def model_predictor(
+    model: YOLOv5Detector | Segmentor, protocol: Protocol | None, **settings: Any
+) -> DetectionPredictor | SegmentationPredictor:
+    settings["runs_on"] = f"PyTorch {torch.__version__}, float32, {next(model.parameters()).device}"
+    if isinstance(model, Segmentor):
+        return SegmentationPredictor(network=partial(_segment, model), **settings)
+    return DetectionPredictor(network=partial(_detect, model), protocol=protocol or Protocol(), **settings)
 
 
 def checkpoint_predictor(path: str | PathLike[str], device: str = "auto") -> DetectionPredictor | SegmentationPredictor:
     checkpoint = read_checkpoint(path)
     model = build_model(checkpoint, Path(path))
-    for module in list(model.modules()):
-        if isinstance(module, Conv):
-            module.fold_norm()
-    model = model.to(choose_device(device))
-    shared: dict[str, Any] = {
-        "class_names": checkpoint.class_names,
-        "img_size": checkpoint.img_size,
-        "stride": model.stride,
-        "trained_on": checkpoint.trained_on,
-    }
-    if isinstance(model, Segmentor):
-        return SegmentationPredictor(network=partial(_segment, model), **shared)
-    return DetectionPredictor(network=partial(_detect, model), protocol=Protocol(conf=checkpoint.conf), **shared)
+    fold_norms(model)
+    settings = {name: getattr(checkpoint, name) for name in ("class_names", "img_size", "trained_on")}
+    return model_predictor(model.to(choose_device(device)), Protocol(checkpoint.conf), stride=model.stride, **settings)

@@ -26,6 +26,7 @@ from supermarket.formats.names import class_list
 from supermarket.formats.paths import absolute
 from supermarket.formats.pixel_labels import PixelLabels
 from supermarket.formats.shapes import BACKGROUND
+from supermarket.memory import keep_freed_memory
 from supermarket.messages import show_messages
 from supermarket.models.anchors import COCO_ANCHORS
 from supermarket.registry import MODELS, SCOPE
@@ -135,7 +136,7 @@ def _fit_machine(filler: _Filler) -> None:
         filler.fill(f"{loader}.pin_memory", device.type == "cuda")
     torch.set_num_threads(threads)
     if device.type == "cpu":
-        hardware.keep_freed_memory()
+        keep_freed_memory()
     precision = {"cuda": "mixed float16", "cpu": "mixed bfloat16"}[device.type] if mixed else "float32"
     logger.info(
         "Device %s, %s; processes: %d, each with %d threads and %d loader workers.",

@@ -10,7 +10,6 @@ from supermarket.evaluation.average_precision import precision_table
 from supermarket.evaluation.counting import Matches, match
 from supermarket.evaluation.rarity import RARITIES, rarity_of
 from supermarket.formats.records import Record, Split
-from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.detection_predictor import DetectionPredictor
@@ -85,11 +84,10 @@ def scoring_protocol(split: Split) -> Protocol:
 
 def evaluate(predictor: DetectionPredictor, split: Split) -> DetectionReport:
     """Run ``predictor`` under the scoring protocol. The split's labels must index the predictor's classes."""
-    predictor = replace(predictor, protocol=scoring_protocol(split))
+    predictor = replace(predictor, protocol=replace(scoring_protocol(split), nms=predictor.protocol.nms))
     # Photos of one aspect ratio share batches.
     records = sorted(split.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
-    photos = map_in_threads(predictor.prepare, (record.image for record in records))
-    found = list(track(predictor.run(photos), "Testing", len(records)))
+    found = list(track(predictor.map(record.image for record in records), "Testing", len(records)))
     return DetectionReport.of(records, found, predictor.class_names)
 
 

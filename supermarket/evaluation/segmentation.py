@@ -64,7 +64,7 @@ def evaluate(predictor: SegmentationPredictor, split: MaskSplit) -> Segmentation
     # Photos of one aspect ratio share batches.
     records = sorted(split.photos.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
     shown = set(np.linspace(0, len(records) - 1, _SAMPLE_PHOTOS).astype(int).tolist())
-    found = predictor.run(map_in_threads(predictor.prepare, (record.image for record in records)))
+    found = predictor.map(record.image for record in records)
     count, samples = len(predictor.class_names), []
     confusion = np.zeros((count, count), np.int64)
     pairs = zip(map_in_threads(split.mask, records), found, strict=True)

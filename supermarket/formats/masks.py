@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, PngImagePlugin
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
@@ -18,7 +17,6 @@ from supermarket.progress import track
 
 SHELF_CLASSES = ("goods", "shelf", "gap", "hand")
 _TWO_CLASSES = (BACKGROUND, "foreground")
-_PREDICTED = ("Software", "supermarket predict")
 # OpenCV's histograms are float32, which counts exactly up to here.
 _EXACT_COUNT = 2**24
 
@@ -38,20 +36,6 @@ def count_values(*masks: np.ndarray) -> np.ndarray:
         found = cv2.calcHist(parts, list(range(len(masks))), None, list(counts.shape), [0, 256] * len(masks))
         counts += found.reshape(counts.shape).astype(np.int64)
     return counts
-
-
-def write_predicted_mask(path: Path, mask: np.ndarray) -> None:
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text(*_PREDICTED)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(mask).save(path, pnginfo=notes, compress_level=1)
-
-
-def is_predicted_mask(path: Path) -> bool:
-    """Whether ``write_predicted_mask`` wrote this file, so that it is nobody's labels."""
-    with path.open("rb") as file:
-        start = file.read(256)
-    return not start or "\0".join(_PREDICTED).encode() in start
 
 
 def read_mask(record: Record, legend: MaskLegend) -> np.ndarray:

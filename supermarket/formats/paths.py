@@ -33,7 +33,7 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
         visited.add(os.path.realpath(parent))
         ours = {"work_dirs", "__MACOSX"}
         if "predictions.jsonl" in names:
-            ours.add("pictures")
+            ours.update(("pictures", "crops"))
         if "resolved_config.py" in names:
             ours.update(("plots", "earlier_runs", "demo_store"))
         folders[:] = sorted(

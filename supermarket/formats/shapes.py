@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from hotcoco import mask as run_lengths
 from PIL import Image, ImageDraw
 
 Box = tuple[float, float, float, float]
@@ -28,11 +27,17 @@ class Shape(NamedTuple):
     at: int = 0
 
 
+def _run_lengths() -> Any:
+    from hotcoco import mask  # A store's device predicts without it.
+
+    return mask
+
+
 def extent(parts: Iterable[Part]) -> Box:
     corners = []
     for part in parts:
         if isinstance(part, dict):
-            x, y, width, height = run_lengths.to_bbox(part)
+            x, y, width, height = _run_lengths().to_bbox(part)
             part = np.array([[x, y], [x + width, y + height]])
         corners.append(part)
     points = np.concatenate(corners)
@@ -46,12 +51,12 @@ def rectangle(box: Box) -> np.ndarray:
 
 
 def encode_pixels(pixels: np.ndarray) -> dict[str, Any]:
-    encoded = run_lengths.encode(np.asfortranarray(pixels, np.uint8))
+    encoded = _run_lengths().encode(np.asfortranarray(pixels, np.uint8))
     return {"size": list(encoded["size"]), "counts": encoded["counts"].decode()}
 
 
 def decode_pixels(part: dict[str, Any]) -> np.ndarray:
-    return np.asarray(run_lengths.decode(part), np.uint8)
+    return np.asarray(_run_lengths().decode(part), np.uint8)
 
 
 def rasterise(shapes: Iterable[Shape], size_wh: tuple[int, int], values: Mapping[str, int]) -> np.ndarray:

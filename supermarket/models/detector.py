@@ -58,8 +58,12 @@ class YOLOv5Detector(BaseDetector):
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return self.neck(self.backbone(batch_inputs))
 
-    def _forward(self, batch_inputs: Tensor, batch_data_samples: object = None) -> tuple[Tensor, ...]:
+    def raw_outputs(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
+        """Logits by level. This is what gets deployed."""
         return self.bbox_head(self.extract_feat(batch_inputs))
+
+    def _forward(self, batch_inputs: Tensor, batch_data_samples: object = None) -> tuple[Tensor, ...]:
+        return self.raw_outputs(batch_inputs)
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Tensor | Sequence[DetDataSample]) -> dict[str, Tensor]:
         """Labels come as mmdet's data samples or, cheaper to pass around, as the head's table of targets."""

@@ -20,12 +20,12 @@ _LEVEL_WEIGHTS = {3: (4.0, 1.0, 0.4), 4: (4.0, 1.0, 0.25, 0.06)}
 _REFERENCE_STRIDE = 16
 
 
-def decode_boxes(logits: Tensor, cell_xy: Tensor, anchor_wh: Tensor, stride: Tensor) -> Tensor:
+def decode_boxes(logits: Tensor, cell_xy: Tensor, anchor_wh: Tensor, stride: Tensor | int) -> Tensor:
     """The differentiable twin of ``runtime.decoding.decode``."""
     doubled = logits.sigmoid() * 2
-    centre = (doubled[:, :2] - 0.5 + cell_xy) * stride
-    half_size = doubled[:, 2:].square() * anchor_wh / 2
-    return torch.cat([centre - half_size, centre + half_size], dim=1)
+    centre = (doubled[..., :2] - 0.5 + cell_xy) * stride
+    half_size = doubled[..., 2:].square() * anchor_wh / 2
+    return torch.cat([centre - half_size, centre + half_size], dim=-1)
 
 
 def _build_if_given(part: Mapping[str, Any] | None) -> Any:

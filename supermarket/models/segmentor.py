@@ -74,9 +74,9 @@ class Segmentor(BaseSegmentor):
     def extract_feat(self, inputs: Tensor) -> Sequence[Tensor]:
         return self.backbone(inputs)
 
-    def coarse_logits(self, inputs: Tensor) -> Tensor:
+    def raw_outputs(self, inputs: Tensor) -> tuple[Tensor, ...]:
         """Logits at the head's own stride, for inputs whose size ``stride`` divides. This is what gets deployed."""
-        return self.decode_head(self.extract_feat(inputs))
+        return (self.decode_head(self.extract_feat(inputs)),)
 
     def encode_decode(self, inputs: Tensor, batch_data_samples: object = None) -> Tensor:
         """Logits for every pixel, for inputs of any size."""
@@ -84,7 +84,7 @@ class Segmentor(BaseSegmentor):
         margins = (0, -width % self.stride, 0, -height % self.stride)
         padded = pad(inputs, margins, "replicate") if any(margins) else inputs
         # With so few channels, resizing and softmax are several times faster plane by plane than channels-last.
-        logits = self.coarse_logits(padded).float().contiguous()
+        logits = self.raw_outputs(padded)[0].float().contiguous()
         return interpolate(logits, padded.shape[2:], mode="bilinear")[:, :, :height, :width]
 
     def _forward(self, inputs: Tensor, data_samples: object = None) -> Tensor:

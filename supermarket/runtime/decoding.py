@@ -7,14 +7,15 @@ Rows are ordered by level, cell row, cell column and anchor.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from numbers import Real
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.runtime.detections import Detections
 from supermarket.runtime.letterbox import Letterbox
-from supermarket.runtime.nms import area, nms
+from supermarket.runtime.nms import METHODS, area, nms
 
 OBJECTNESS = 4
 _FEWEST_CANDIDATES = 30_000
@@ -22,23 +23,36 @@ _FEWEST_CANDIDATES = 30_000
 
 @dataclass(frozen=True)
 class Protocol:
-    """Which boxes are kept. The defaults give what gets counted: one class per box and class-agnostic NMS."""
+    """Which boxes are kept. The defaults give what gets counted: one class per box and class-agnostic NMS.
+
+    ``class_aware`` lets boxes compete only within a class. ``per_class`` also gives a box each class that passes.
+    """
+
+    SETTINGS: ClassVar = ("conf", "iou", "max_boxes", "nms", "class_aware")
 
     conf: float = 0.25
     iou: float = 0.5
     max_boxes: int = 5000
     per_class: bool = False
+    nms: str = "standard"
+    class_aware: bool = False
 
     def __post_init__(self) -> None:
-        if not (0 <= self.conf <= 1 and 0 <= self.iou <= 1):
+        if self.nms not in METHODS:
+            raise UserError(f"The NMS type must be one of {', '.join(METHODS)}, not {self.nms!r}.")
+        if not all(isinstance(value, Real) and 0 <= float(value) <= 1 for value in (self.conf, self.iou)):
             raise UserError(f"conf and iou must lie between 0 and 1, not {self.conf} and {self.iou}.")
-        if self.max_boxes < 1:
+        if not isinstance(self.max_boxes, int | np.integer) or self.max_boxes < 1:
             raise UserError(f"max_boxes must be at least 1, not {self.max_boxes}.")
 
     @classmethod
     def for_scoring(cls, most_boxes_in_a_photo: int) -> "Protocol":
         """The protocol of published figures, with its cap of 300 boxes raised for crowded photos."""
         return cls(conf=0.001, iou=0.6, max_boxes=max(300, 3 * most_boxes_in_a_photo), per_class=True)
+
+    @property
+    def by_class(self) -> bool:
+        return self.per_class or self.class_aware
 
     @property
     def least_objectness_logit(self) -> float:
@@ -78,6 +92,22 @@ def decode(
     return Candidates(boxes, values[:, OBJECTNESS + 1 :] * values[:, OBJECTNESS, None])
 
 
+def decode_levels(
+    levels: Sequence[np.ndarray], anchors_wh: np.ndarray, strides: Sequence[int], protocol: Protocol
+) -> Candidates:
+    """One image's ``(anchors * row, height, width)`` logits by level. Only rows whose objectness passes are read."""
+    logits, rows, start, anchors = [], [], 0, anchors_wh.shape[1]
+    for level in levels:
+        by_anchor = level.reshape(anchors, -1, level.shape[1] * level.shape[2])
+        passing = np.flatnonzero(protocol.least_objectness_logit <= by_anchor[:, OBJECTNESS].T)
+        cell, anchor = np.divmod(passing, anchors)
+        logits.append(by_anchor[anchor, :, cell])
+        rows.append(start + passing)
+        start += anchors * by_anchor.shape[2]
+    input_wh = (levels[0].shape[2] * strides[0], levels[0].shape[1] * strides[0])
+    return decode(np.concatenate(logits), np.concatenate(rows), input_wh, anchors_wh, strides)
+
+
 def select(
     candidates: Candidates, letterbox: Letterbox, protocol: Protocol, class_names: tuple[str, ...]
 ) -> Detections:
@@ -93,9 +123,8 @@ def select(
     most_candidates = max(_FEWEST_CANDIDATES, 10 * protocol.max_boxes)
     order = np.argsort(-scores)[:most_candidates]
     # One box more than the cap tells whether the cap cut anything.
-    kept = order[
-        nms(boxes[rows[order]], protocol.iou, protocol.max_boxes + 1, class_ids[order] if protocol.per_class else None)
-    ]
+    groups = class_ids[order] if protocol.by_class else None
+    kept = order[nms(boxes[rows[order]], protocol.iou, protocol.max_boxes + 1, groups, protocol.nms)]
     capped = len(kept) > protocol.max_boxes or len(scores) > most_candidates
     kept = kept[: protocol.max_boxes]
     return Detections(boxes[rows[kept]], scores[kept], class_ids[kept], class_names, capped)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from supermarket.runtime.drawing import annotated
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:
@@ -39,6 +41,10 @@ class Detections:
 
     def counts(self) -> Counter[str]:
         return Counter(self.labels)
+
+    def drawn_on(self, image: np.ndarray, with_legend: bool = True) -> np.ndarray:
+        """A copy of the BGR photo with these boxes, at a size that suits a screen."""
+        return annotated(image, self.boxes, self.class_ids, self.class_names, self.scores, with_legend)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -132,10 +132,10 @@ def mask_legend_strip(width: int, mask: np.ndarray, class_names: Sequence[str]) 
     return _legend(width, max(12, width // 70), captions)
 
 
-def overlaid(image: np.ndarray, mask: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+def overlaid(image: np.ndarray, mask: np.ndarray, class_names: Sequence[str], with_legend: bool = True) -> np.ndarray:
     """A copy of a BGR photo at a size that suits a screen, tinted by its mask, with a legend."""
     picture = tinted(_for_screen(image), mask, dict(enumerate(mask_colours(class_names))))
-    return np.vstack([picture, mask_legend_strip(picture.shape[1], mask, class_names)])
+    return np.vstack([picture, mask_legend_strip(picture.shape[1], mask, class_names)]) if with_legend else picture
 
 
 def annotated(

@@ -51,6 +51,12 @@ class Letterbox:
         width, height = scaled_size(size_wh, img_size)
         return cls(size_wh, (width, height), (width + -width % stride, height + -height % stride))
 
+    @classmethod
+    def fit_into(cls, size_wh: tuple[int, int], img_size: int, input_wh: tuple[int, int]) -> "Letterbox":
+        """For a network whose input has a fixed size."""
+        longest = min(img_size, *(room * max(size_wh) // side for room, side in zip(input_wh, size_wh, strict=True)))
+        return cls(size_wh, scaled_size(size_wh, longest), input_wh)
+
     @property
     def offset_xy(self) -> tuple[int, int]:
         return (self.padded_wh[0] - self.scaled_wh[0]) // 2, (self.padded_wh[1] - self.scaled_wh[1]) // 2

@@ -2,18 +2,20 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.images import read_header, read_image
+from supermarket.formats.images import UnreadableImageError, read_header, read_image
+from supermarket.parallel import map_in_threads
 from supermarket.runtime.letterbox import Letterbox, decode_shrink, stack_rgb
-from supermarket.runtime.views import View, Window, tiles_of
+from supermarket.runtime.views import View, tiles_of
 
 Result = TypeVar("Result")
 Kind = TypeVar("Kind", bound="Predictor[Any]")
@@ -50,16 +52,32 @@ class Prepared:
     pixels: Iterable[np.ndarray]
 
 
+class Lanes(NamedTuple):
+    """A network on one thread, which so many ``threads`` may call at once.
+
+    A photo for each core is faster than all cores on each photo, as no core waits for another.
+    """
+
+    threads: int
+    network: Callable[..., Any]
+
+
 @dataclass(kw_only=True)
 class Predictor(ABC, Generic[Result]):
     """Call it with a path or a BGR array.
 
     With ``tile``, a photo is cut into overlapping windows of that many of its pixels, each seen at ``img_size``.
+    ``input_wh`` is set for a network of one input size, and ``batch_size`` for one that takes only so many images.
     """
 
+    network: Callable[..., Any]
     class_names: tuple[str, ...]
     img_size: int
     stride: int
+    runs_on: str = ""
+    lanes: Lanes | None = None
+    input_wh: tuple[int, int] | None = None
+    batch_size: int | None = None
     tta: bool = False
     tile: int | None = None
     trained_on: TrainingData = field(default_factory=TrainingData)
@@ -70,8 +88,29 @@ class Predictor(ABC, Generic[Result]):
             raise UserError(f"A tile must be at least {SMALLEST_IMG_SIZE} pixels, not {self.tile!r}.")
 
     def __call__(self, image: Photo) -> Result:
+        return self.result_of(image)
+
+    def result_of(self, image: Photo) -> Result:
         (result,) = self.run([self.prepare(image)])
         return result
+
+    def map(self, images: Iterable[Photo]) -> Iterator[Result]:
+        """Results for many photos, in order and faster than one call each."""
+        for result in self.attempts(images):
+            if isinstance(result, UnreadableImageError):
+                raise result
+            yield result
+
+    def attempts(self, images: Iterable[Photo]) -> Iterator[Result | UnreadableImageError]:
+        """As ``map``, but a photo that cannot be read gives its error, and the others go on."""
+        if self.lanes and not self.tile:
+            alone = replace(self, network=self.lanes.network)
+            yield from map_in_threads(partial(_attempt, alone.result_of), images, self.lanes.threads)
+            return
+        ahead, behind = tee(map_in_threads(partial(_attempt, self.prepare), images))
+        results = self.run(photo for photo in ahead if isinstance(photo, Prepared))
+        for photo in behind:
+            yield next(results) if isinstance(photo, Prepared) else photo
 
     def with_settings(self: "Kind", **settings: Any) -> "Kind":
         """A copy with the settings that are not ``None``."""
@@ -79,14 +118,17 @@ class Predictor(ABC, Generic[Result]):
         foreign = sorted(given.keys() - {"img_size", "tta", "tile"})
         if foreign:
             raise UserError(f"{foreign[0]} is a detector's setting, and this model is a segmentor.")
-        return replace(self, **given)
+        changed = replace(self, **given)
+        if self.input_wh and (changed.img_size != self.img_size or changed.scales != (1,)):
+            raise UserError(
+                "This bundle takes only {}x{} inputs, so no other image size and no test-time scales. "
+                "Deploy with shape=dynamic for those.".format(*self.input_wh)
+            )
+        return changed
 
     @property
     def scales(self) -> tuple[float, ...]:
         return (1,)
-
-    def windows(self, size_wh: tuple[int, int]) -> list[Window]:
-        return tiles_of(size_wh, self.tile or max(size_wh))
 
     @abstractmethod
     def infer(self, pixels: np.ndarray) -> Iterable[Any]:
@@ -112,29 +154,44 @@ class Predictor(ABC, Generic[Result]):
 
     def _views(self, size_wh: tuple[int, int]) -> list[View]:
         return [
-            View((x0, y0, x1, y1), Letterbox.fit((x1 - x0, y1 - y0), round(self.img_size * scale), self.stride), flip)
+            View((x0, y0, x1, y1), self._letterbox((x1 - x0, y1 - y0), round(self.img_size * scale)), mirrored)
             for scale in self.scales
-            for x0, y0, x1, y1 in self.windows(size_wh)
-            for flip in (False, True)[: 1 + self.tta]
+            for x0, y0, x1, y1 in tiles_of(size_wh, self.tile or max(size_wh))
+            for mirrored in ((False, True) if self.tta else (False,))
         ]
+
+    def _letterbox(self, size_wh: tuple[int, int], img_size: int) -> Letterbox:
+        if self.input_wh:
+            return Letterbox.fit_into(size_wh, img_size, self.input_wh)
+        return Letterbox.fit(size_wh, img_size, self.stride)
 
     def run(self, photos: Iterable[Prepared]) -> Iterator[Result]:
         """A result for each photo in turn."""
         ahead, behind = tee(photos)
-        batches = _batches(chain.from_iterable(photo.pixels for photo in ahead))
+        batches = _batches(chain.from_iterable(photo.pixels for photo in ahead), self.batch_size)
         outputs = chain.from_iterable(self.infer(stack_rgb(batch)) for batch in batches)
         for photo in behind:
             yield self.merge(photo.size_wh, zip(photo.views, islice(outputs, len(photo.views)), strict=True))
 
 
-def _batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+def _attempt(work: Callable[[Photo], Result], image: Photo) -> Result | UnreadableImageError:
+    try:
+        return work(image)
+    except UnreadableImageError as error:
+        return error
+
+
+def _batches(images: Iterable[np.ndarray], most: int | None) -> Iterator[list[np.ndarray]]:
     """Neighbours of one shape share a batch, so none gets extra padding."""
     batch: list[np.ndarray] = []
     for image in images:
-        if batch and (image.shape != batch[0].shape or len(batch) * image[..., 0].size > _PIXELS_PER_BATCH):
+        if batch and image.shape != batch[0].shape:
             yield batch
             batch = []
         batch.append(image)
+        if len(batch) == most or (most is None and len(batch) * image[..., 0].size > _PIXELS_PER_BATCH):
+            yield batch
+            batch = []
     if batch:
         yield batch
 

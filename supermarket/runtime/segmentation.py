@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from supermarket.formats.masks import count_values
+from supermarket.runtime.drawing import overlaid
 from supermarket.runtime.letterbox import Letterbox, scaled_size
 from supermarket.runtime.predictor import Predictor
 from supermarket.runtime.views import View, scaled_window
@@ -25,6 +26,10 @@ class Segmentation:
     def __repr__(self) -> str:
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.shares().items())
         return f"Segmentation({self.mask.shape[1]}x{self.mask.shape[0]}: {shares})"
+
+    def drawn_on(self, image: np.ndarray, with_legend: bool = True) -> np.ndarray:
+        """A copy of the BGR photo tinted by the mask, at a size that suits a screen."""
+        return overlaid(image, self.mask, self.class_names, with_legend)
 
     def shares(self) -> dict[str, float]:
         """The fraction of the photo that each class covers."""

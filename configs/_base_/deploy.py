@@ -1,0 +1,12 @@
+data = None  # photos to check the export on; None takes the checkpoint's training data, or else drawn ones
+parity_photos = 32
+device = "auto"
+
+img_size = None  # None takes the checkpoint's
+# dynamic: each photo at its own aspect ratio. Or a fixed input: square, rectangle (the photos' usual one), (640, 384).
+shape = "dynamic"
+batch_size = 1  # the most photos in one call
+precision = "float32"  # of the stored weights; float16 halves the files
+
+# For a detector. type is standard, diou or cluster; conf=None takes the checkpoint's best-F1 confidence.
+nms = dict(type="standard", conf=None, iou=0.5, max_boxes=5000, class_aware=False, in_graph=False)

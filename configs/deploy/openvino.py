@@ -1,0 +1,3 @@
+_base_ = "../_base_/deploy.py"
+
+backend = "openvino"

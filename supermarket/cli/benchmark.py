@@ -1,0 +1,49 @@
+"""Measure a model's latency, throughput, memory and size."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
+from supermarket.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", help=MODEL_HELP)
+    parser.add_argument("sources", nargs="*", metavar="source", help="photos; default: a blank 1920x1080 frame")
+    parser.add_argument("--runs", type=int, default=100, metavar="N", help="timed runs of each kind (100)")
+    parser.add_argument("--out", type=Path, metavar="FILE.json", help="also write the figures here")
+    add_inference_arguments(parser)
+
+
+def run(arguments: Namespace) -> None:
+    import numpy as np
+
+    from supermarket.files import write_json
+    from supermarket.formats.paths import absolute
+    from supermarket.runtime.bundle import Bundle, is_bundle
+    from supermarket.runtime.sources import find_sources, is_video
+    from supermarket.runtime.timing import time_predictor
+
+    sources, model = find_sources(arguments.sources), absolute(arguments.model)
+    photos = [source for source in sources if isinstance(source, Path) and not is_video(source)]
+    if arguments.runs < 1 or (sources and not photos):
+        raise UserError("benchmark needs --runs of 1 or more, and photos as its sources.")
+    if not photos:
+        logger.info("No photos given: timing a blank frame, which takes no decoding and has no boxes to suppress.")
+    predictor, _ = open_model(arguments)
+    figures = time_predictor(predictor, [*photos] or [np.zeros((1080, 1920, 3), np.uint8)], arguments.runs)
+    figures["size_mb"] = (Bundle.read(model).size_bytes if is_bundle(model) else model.stat().st_size) / 1e6
+    rows = {
+        "Runs on": figures["runs_on"],
+        "Network": "{:.1f} ms at {}x{}".format(figures["network_ms"], *figures["input_wh"]),
+        "Latency": ", ".join(f"{rank} {value:.1f} ms" for rank, value in figures["latency_ms"].items()),
+        "Throughput": f"{figures['photos_per_second']:.1f} photos a second",
+        "Peak memory": f"{figures['peak_memory_mb']:.0f} MB" if figures["peak_memory_mb"] else "not known",
+        "Size": f"{figures['size_mb']:.1f} MB",
+    }
+    logger.info("%s", "\n".join(f"{name:<13}{value}" for name, value in rows.items()))
+    if arguments.out:
+        write_json(arguments.out, figures)

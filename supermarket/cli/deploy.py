@@ -1,0 +1,32 @@
+"""Export a model to a back end, as a bundle that is proven to match it."""
+
+from argparse import ArgumentParser, Namespace
+
+from supermarket.cli.common import CHECKPOINT_HELP, DATA_HELP, add_shared_arguments
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("deploy_config", help="such as configs/deploy/ncnn.py")
+    parser.add_argument("config", nargs="?", help="a training config whose custom_imports, data and img_size apply")
+    parser.add_argument("checkpoint", help=CHECKPOINT_HELP)
+    parser.add_argument("--work-dir", required=True, metavar="DIR", help="becomes the bundle")
+    parser.add_argument("--data", metavar="PATH", help=f"photos to check on: {DATA_HELP}; default: the training data")
+    add_shared_arguments(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from supermarket.deploy import deploy
+    from supermarket.engine.config_files import load_config, parse_options
+
+    options = {}
+    for source in (load_config(arguments.config) if arguments.config else {}, vars(arguments)):
+        options.update({key: source[key] for key in ("data", "img_size") if source.get(key) is not None})
+    flags = {
+        key: getattr(arguments, key) for key in ("data", "img_size", "device") if getattr(arguments, key) is not None
+    }
+    deploy(
+        arguments.deploy_config,
+        arguments.checkpoint,
+        arguments.work_dir,
+        {**options, **parse_options(arguments.cfg_options), **flags},
+    )

@@ -1,0 +1,123 @@
+"""An export from start to finish: built and checked in a scratch folder, then put in place."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import shlex
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timezone
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.config import Config
+
+from supermarket.datasets.demo.scene import draw_scene
+from supermarket.deploy.converters import CONVERTERS
+from supermarket.deploy.parity import check_parity, torch_outputs
+from supermarket.deploy.photos import parity_photos
+from supermarket.deploy.planning import check_config, plan
+from supermarket.engine.config_files import load_config, merge_options
+from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.errors import UserError
+from supermarket.files import replacing, write_json
+from supermarket.formats.paths import absolute
+from supermarket.messages import show_messages
+from supermarket.runtime.backends import runner_class
+from supermarket.runtime.bundle import MANIFEST, Bundle, sha256_of
+from supermarket.runtime.letterbox import resize
+from supermarket.runtime.reference import Reference, input_from
+
+logger = logging.getLogger(__name__)
+_REFERENCE_WH = (120, 90)
+
+
+def deploy(
+    config: str | Path | Config,
+    checkpoint: str | PathLike[str],
+    work_dir: str | PathLike[str],
+    options: Mapping[str, Any] | None = None,
+) -> Bundle:
+    """Make ``work_dir`` a bundle of the checkpoint. ``options`` maps config keys, dotted if nested, to values."""
+    show_messages()
+    config = config.copy() if isinstance(config, Config) else load_config(config)
+    if "backend" in config:
+        merge_options(config, options or {})
+    check_config(config)
+    runner_class("onnxruntime" if config.backend == "tensorrt" else config.backend).library()
+    path, work_dir = absolute(checkpoint), absolute(work_dir)
+    if work_dir.exists() and not work_dir.is_dir():
+        raise UserError(f"{work_dir} is a file. A bundle needs a folder.")
+    stored = read_checkpoint(path)
+    model, now = build_model(stored, path), datetime.now(timezone.utc).isoformat(timespec="seconds")
+    source = {"checkpoint": str(path), "sha256": sha256_of(path), "epoch": stored.epoch, "exported": now}
+    with tempfile.TemporaryDirectory(prefix="supermarket-") as folder:
+        scratch, data = Path(folder), None if config.data is None else str(config.data)
+        photos, origin = parity_photos(data, stored.trained_on.path, config.parity_photos, scratch)
+        bundle = plan(config, stored, model, photos, scratch, source)
+        logger.info("Exporting %s to %s.", path, bundle.backend)
+        files = {**CONVERTERS[bundle.backend](model, bundle), "reference": scratch / "reference.npz"}
+        # The reference travels with the bundle, so it is drawn: a store's photo may show people.
+        picture = resize(draw_scene(np.random.default_rng(0)).image, _REFERENCE_WH)[..., ::-1]
+        Reference.write(files["reference"], picture, torch_outputs(model, bundle, input_from(picture, bundle)))
+        bundle = replace(bundle, files=_named_by_content(files))
+        parity = check_parity(model, bundle, photos, str(config.device).strip().lower())
+        bundle = _install(replace(bundle, parity={"data": origin, "photos": len(photos), **parity}), work_dir)
+    logger.info("%s", _summary(bundle))
+    return bundle
+
+
+def _named_by_content(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
+    """New files then replace nothing, and writing ``bundle.json`` swaps the whole bundle in one step."""
+    hashes = {role: sha256_of(path) for role, path in files.items()}
+    tag = hashlib.sha256("".join(hashes.values()).encode()).hexdigest()[:8]
+    names = {role: path.name.replace(".", f"-{tag}.", 1) for role, path in files.items()}
+    return {
+        role: {"name": path.rename(path.with_name(names[role])).name, "sha256": hashes[role]}
+        for role, path in files.items()
+    }
+
+
+def _install(bundle: Bundle, folder: Path) -> Bundle:
+    earlier, names = _files_listed_in(folder), {file["name"] for file in bundle.files.values()}
+    try:
+        for name in names:
+            with replacing(folder / name) as scratch:
+                shutil.copyfile(bundle.folder / name, scratch)
+        write_json(folder / MANIFEST, bundle.to_dict())
+    finally:
+        for name in (earlier | names) - _files_listed_in(folder):
+            (folder / name).unlink(missing_ok=True)
+    return replace(bundle, folder=folder)
+
+
+def _files_listed_in(folder: Path) -> set[str]:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {Path(file["name"]).name for file in json.loads((folder / MANIFEST).read_bytes())["files"].values()}
+    return set()
+
+
+def _summary(bundle: Bundle) -> str:
+    parity = bundle.parity
+    lines = [f"Parity under {parity['run_by']}, on {parity['photos']} photos of {parity['data']}:"]
+    for precision, trial in parity["precisions"].items():
+        verdict = f"not used, as {trial.get('fault')}"
+        if trial["passed"]:
+            agreement = f"{trial.get('boxes_matched', 1):.1%} of {trial.get('boxes')} boxes match"
+            if not bundle.protocol:
+                agreement = f"{trial['pixels_equal']:.2%} of pixels are equal"
+            error = max(trial["output_error"].values())
+            verdict = f"outputs within {error:.1e}, {agreement}, {trial['milliseconds']:.1f} ms"
+        lines.append(f"  {precision}: {verdict}")
+    return "\n".join(
+        [
+            *lines,
+            f"The bundle is {bundle.folder}, {bundle.size_bytes / 1e6:.1f} MB. Next:",
+            f"  supermarket predict {shlex.quote(str(bundle.folder))} PHOTOS --out predictions",
+        ]
+    )

@@ -1,0 +1,137 @@
+"""Proving that an export behaves as its checkpoint does."""
+
+import logging
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from supermarket.engine.inference import model_predictor
+from supermarket.errors import UserError
+from supermarket.models import Segmentor, YOLOv5Detector
+from supermarket.runtime import Detections, Segmentation
+from supermarket.runtime.backends import runner_class
+from supermarket.runtime.backends.base import FLOAT16, FLOAT32
+from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundle_predictor import settings_of
+from supermarket.runtime.letterbox import stack_rgb
+from supermarket.runtime.nms import pairwise_iou
+from supermarket.runtime.precision import machine_of
+from supermarket.runtime.reference import allowed_error, raw_outputs, relative_error
+from supermarket.runtime.trial import Behaviour, Trial
+
+logger = logging.getLogger(__name__)
+_RAW_PHOTOS = 3
+# A box this near to the confidence threshold may fall on either side of it.
+_SCORE_MARGIN = 0.03
+_LEAST_AGREEMENT = {"boxes_matched": 0.97, "median_box_iou": 0.98, "pixels_equal": 0.997}
+# Rounding can make NMS keep the other of two nearly equal boxes, so a share of only a few boxes says little.
+_FEWEST_BOXES_TO_JUDGE = 30
+
+
+@torch.inference_mode()
+def torch_outputs(model: YOLOv5Detector | Segmentor, bundle: Bundle, pixels: np.ndarray) -> dict[str, np.ndarray]:
+    outputs = model.raw_outputs(model.data_preprocessor.normalise(torch.from_numpy(pixels)))
+    return raw_outputs(bundle, [output.numpy() for output in outputs])
+
+
+def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list[Path], device: str) -> dict[str, Any]:
+    """Try each precision. float32 must pass; a shorter one that does not is recorded, and never chosen."""
+    backend, device, precisions = _where_to_run(bundle.backend, device)
+    predictor = model_predictor(model, bundle.protocol, **settings_of(bundle))
+    batches = [stack_rgb(list(predictor.prepare(photo).pixels)) for photo in photos[:_RAW_PHOTOS]]
+    if not bundle.input_wh:  # A converter can freeze a shape without saying so.
+        batches.append(np.ascontiguousarray(batches[0].swapaxes(1, 2)[:, :, : 2 * bundle.stride]))
+    if bundle.batch_size > 1:
+        batches.append(np.concatenate([batches[0], batches[0][:, ::-1]]))
+    expected = Behaviour([torch_outputs(model, bundle, batch) for batch in batches], list(map(predictor, photos)))
+    trials = {}
+    for precision in precisions:
+        trials[precision] = trial = _judged(Trial(bundle, backend, precision, device, batches, photos), expected)
+        if precision == FLOAT32 and not trial["passed"]:
+            raise UserError(f"The {bundle.backend} export does not match the checkpoint: {trial['fault']}.")
+    passed = {name: trial["milliseconds"] for name, trial in trials.items() if trial["passed"]}
+    return {
+        "run_by": f"{backend} {runner_class(backend).version()}",
+        "machine": machine_of(runner_class(backend), device),
+        "fastest": min(passed, key=lambda name: passed[name]),
+        "precisions": trials,
+    }
+
+
+def _where_to_run(backend: str, device: str) -> tuple[str, str, Sequence[str]]:
+    kind = runner_class(backend)
+    try:
+        device = kind.device_for(device)
+    except UserError:
+        if backend != "tensorrt" or device not in ("auto", "cpu"):
+            raise
+        logger.info(
+            "TensorRT cannot run here, so its ONNX is checked under ONNX Runtime, and its engine on the device."
+        )
+        return "onnxruntime", "cpu", (FLOAT32, FLOAT16)
+    return backend, device, kind.precisions(device)
+
+
+def _judged(trial: Trial, expected: Behaviour) -> dict[str, Any]:
+    exchange = trial.bundle.folder / "trial.pickle"
+    exchange.write_bytes(pickle.dumps(trial))
+    command = [sys.executable, "-m", Trial.__module__, str(exchange)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        lines = done.stderr.strip().splitlines()
+        said = " ".join(dict.fromkeys([line for line in lines[:1] if "Traceback" not in line] + lines[-1:]))
+        return {"passed": False, "fault": f"{trial.backend} fails to run it, with exit code {done.returncode} ({said})"}
+    found, allowed = pickle.loads(exchange.read_bytes()), allowed_error(trial.bundle, trial.precision)
+    pairs = list(zip(found.outputs, expected.outputs, strict=True))
+    errors = {name: max(relative_error(ours[name], theirs[name]) for ours, theirs in pairs) for name in pairs[0][1]}
+    faults = [
+        f"the output {name} is off by {error:.2%} of its spread, and {allowed:.1%} is allowed"
+        if np.isfinite(error)
+        else f"the output {name} has another shape, or values that are not finite"
+        for name, error in errors.items()
+        if error > allowed
+    ]
+    if trial.bundle.protocol:
+        agreement = _box_agreement(found.results, expected.results, trial.bundle.protocol.conf + _SCORE_MARGIN)
+    else:
+        agreement = _mask_agreement(found.results, expected.results)
+    faults += [
+        f"{name} is {agreement[name]:.4f}, and {least} is needed"
+        for name, least in _LEAST_AGREEMENT.items()
+        if agreement.get(name, 1) < least and agreement.get("boxes", np.inf) >= _FEWEST_BOXES_TO_JUDGE
+    ]
+    return {
+        "passed": not faults,
+        **({"fault": faults[0]} if faults else {}),
+        "output_error": {name: error if np.isfinite(error) else None for name, error in errors.items()},
+        **agreement,
+        "milliseconds": round(found.milliseconds, 2),
+    }
+
+
+def _box_agreement(found: Sequence[Detections], expected: Sequence[Detections], sure: float) -> dict[str, float]:
+    """Each side's sure boxes, against the other's best box of the same class."""
+    overlaps = []
+    for pair in zip(found, expected, strict=True):
+        for own, other in (pair, pair[::-1]):
+            own = own.select(own.scores >= sure)
+            iou = pairwise_iou(own.boxes, other.boxes) * (own.class_ids[:, None] == other.class_ids)
+            overlaps += iou.max(axis=1, initial=0).tolist()
+    matched = [iou for iou in overlaps if iou > 0.5]
+    figures = {"boxes_matched": len(matched) / len(overlaps)} if overlaps else {}
+    return {
+        "boxes": len(overlaps) // 2,
+        **figures,
+        **({"median_box_iou": float(np.median(matched))} if matched else {}),
+    }
+
+
+def _mask_agreement(found: Sequence[Segmentation], expected: Sequence[Segmentation]) -> dict[str, float]:
+    shares = [np.mean(ours.mask == theirs.mask) for ours, theirs in zip(found, expected, strict=True)]
+    return {"pixels_equal": float(np.mean(shares))}

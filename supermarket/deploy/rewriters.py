@@ -1,0 +1,54 @@
+"""What mmdeploy puts in place of ``Focus`` before it traces. Importing this registers them."""
+
+import copy
+from typing import Any
+
+import torch
+from mmdeploy.core import MODULE_REWRITER
+from torch import Tensor, nn
+
+from supermarket.models.layers import Focus
+
+_FOCUS = "supermarket.models.layers.Focus"
+_TO_THE_END = 2**31 - 1
+
+
+class _EverySecondPixel(torch.autograd.Function):
+    """One ONNX ``Slice`` over both axes."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, row: int, column: int) -> Tensor:
+        return x[:, :, row::2, column::2].clone()
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, row: int, column: int) -> Any:
+        starts_ends_axes_steps = ([row, column], [_TO_THE_END] * 2, [2, 3], [2, 2])
+        return graph.op("Slice", x, *(graph.op("Constant", value_t=torch.tensor(v)) for v in starts_ends_axes_steps))
+
+
+@MODULE_REWRITER.register_rewrite_module(_FOCUS, backend="onnxruntime")
+@MODULE_REWRITER.register_rewrite_module(_FOCUS, backend="tensorrt")
+class SlicedFocus(nn.Module):
+    """Slice and concat, which need no plugin. Four slices, where PyTorch would write six."""
+
+    def __init__(self, focus: Focus, cfg: object) -> None:
+        super().__init__()
+        self.conv = focus.conv
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(torch.cat([_EverySecondPixel.apply(x, *offset) for offset in Focus.OFFSETS], dim=1))
+
+
+@MODULE_REWRITER.register_rewrite_module(_FOCUS)
+class StridedFocus(nn.Module):
+    """The equal convolution of stride 2 and twice the kernel. ncnn cannot slice with a step, and MNN does it slowly."""
+
+    def __init__(self, focus: Focus, cfg: object) -> None:
+        super().__init__()
+        self.conv, old = copy.deepcopy(focus.conv), focus.conv.conv
+        kernel = Focus.kernel_to_strided(old.weight.detach())
+        self.conv.conv = nn.Conv2d(kernel.shape[1], len(kernel), kernel.shape[2], 2, 2 * int(old.padding[0]))
+        self.conv.conv.weight, self.conv.conv.bias = nn.Parameter(kernel), old.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv(x)

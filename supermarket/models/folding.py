@@ -1,0 +1,17 @@
+"""Folding BatchNorm into convolutions, for inference."""
+
+from mmcv.cnn import fuse_conv_bn
+from mmdet.models.backbones import ResNet as DetectionResNet
+from mmseg.models.backbones import ResNet as SegmentationResNet
+from torch import nn
+
+from supermarket.models.layers import Conv
+
+
+def fold_norms(model: nn.Module) -> None:
+    for module in list(model.modules()):
+        if isinstance(module, Conv):
+            module.fold_norm()
+        # mmcv pairs layers by the order in which they were made, which is not every network's order of running.
+        elif type(module) in (DetectionResNet, SegmentationResNet):
+            fuse_conv_bn(module)

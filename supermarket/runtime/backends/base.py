@@ -1,0 +1,77 @@
+"""What every back end's runner provides."""
+
+from abc import ABC, abstractmethod
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from supermarket.errors import UserError
+from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.devices import cpu_features
+
+FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        project = f".[{extra}]" if extra else "."
+        raise UserError(
+            f"This needs {module}, which is not installed ({error}). In the project's folder, run: "
+            f'pip install "{project}". For a store device, see docs/deployment.md.'
+        ) from error
+
+
+class Runner(ABC):
+    """Runs a bundle's network at one precision. One thread at a time may call it."""
+
+    # Whether runners in one process can each have their own number of threads.
+    runs_side_by_side = True
+
+    def __init__(self, bundle: Bundle, precision: str, device: str, threads: int) -> None:
+        self.bundle, self.precision, self.device, self.threads = bundle, precision, device, threads
+        self.mean, self.scale = np.array(bundle.mean, np.float32), 1 / np.array(bundle.std, np.float32)
+        self.load()
+
+    @classmethod
+    @abstractmethod
+    def library(cls) -> Any:
+        """The back end's package."""
+
+    @classmethod
+    def version(cls) -> str:
+        return str(cls.library().__version__)
+
+    @classmethod
+    def device_for(cls, wanted: str) -> str:
+        """``cpu`` or ``cuda:N``, for a ``--device``."""
+        if wanted not in ("auto", "cpu"):
+            raise UserError(f"This bundle's back end runs on the CPU, not on {wanted}.")
+        return "cpu"
+
+    @classmethod
+    def hardware(cls, device: str) -> str:
+        return " ".join(sorted(cpu_features()))
+
+    @classmethod
+    def precisions(cls, device: str) -> tuple[str, ...]:
+        """Those that this device computes in, float32 first."""
+        return (FLOAT32,)
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    @abstractmethod
+    def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """The graph's float32 outputs for ``(batch, height, width, 3)`` RGB bytes. The caller owns them."""
+
+    def normalised(self, pixels: np.ndarray) -> np.ndarray:
+        """The graph's input: float32 ``(batch, 3, height, width)``."""
+        planes = np.empty((len(pixels), 3, *pixels.shape[1:3]), np.float32)
+        np.multiply(pixels.transpose(0, 3, 1, 2), self.scale[:, None, None], out=planes)
+        if self.mean.any():
+            planes -= (self.mean * self.scale)[:, None, None]
+        return planes

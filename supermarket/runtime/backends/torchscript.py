@@ -1,0 +1,52 @@
+"""TorchScript, which needs PyTorch but no OpenMMLab package."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from supermarket.runtime.backends.base import BFLOAT16, FLOAT16, FLOAT32, Runner, require
+from supermarket.runtime.devices import cpu_features, gpu_index
+
+
+class TorchScriptRunner(Runner):
+    runs_side_by_side = False
+
+    @classmethod
+    def library(cls) -> Any:
+        return require("torch", "")
+
+    @classmethod
+    def device_for(cls, wanted: str) -> str:
+        if wanted == "cpu" or not cls.library().cuda.is_available():
+            return super().device_for(wanted)
+        return f"cuda:{gpu_index(wanted)}"
+
+    @classmethod
+    def hardware(cls, device: str) -> str:
+        return super().hardware(device) if device == "cpu" else cls.library().cuda.get_device_name(device)
+
+    @classmethod
+    def precisions(cls, device: str) -> tuple[str, ...]:
+        if device != "cpu":
+            return FLOAT32, FLOAT16
+        return (FLOAT32, *[BFLOAT16] * ("avx512_bf16" in cpu_features()))
+
+    def load(self) -> None:
+        self.torch = torch = self.library()
+        self.dtype = getattr(torch, self.precision)
+        with self.bundle.path("model").open("rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*torch.jit.*deprecated")
+            self.module = torch.jit.load(file, self.device).to(self.dtype).to(memory_format=torch.channels_last)
+
+    def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
+        torch = self.torch
+        torch.set_num_threads(self.threads)
+        # The optimiser spends seconds on each new shape, and finds nothing to fuse here.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            planes = torch.from_numpy(self.normalised(pixels))
+            outputs = self.module(planes.to(self.device, self.dtype, memory_format=torch.channels_last))
+            return [output.float().cpu().numpy() for output in outputs]
+
+
+RUNNER = TorchScriptRunner

@@ -1,0 +1,46 @@
+"""A bundle as a predictor."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from supermarket.runtime.bundle import DETECTIONS, Bundle
+from supermarket.runtime.decoding import Candidates, Protocol, decode_levels
+from supermarket.runtime.detection_predictor import DetectionPredictor
+from supermarket.runtime.predictor import Lanes
+from supermarket.runtime.runner_pool import RunnerPool
+from supermarket.runtime.segmentation import SegmentationPredictor
+
+
+def _detect(runner: RunnerPool, pixels: np.ndarray, protocol: Protocol) -> list[Candidates]:
+    bundle, outputs = runner.bundle, runner(pixels)
+    if DETECTIONS in bundle.outputs and protocol == bundle.protocol:
+        # Rows of image index, corners, score and class. Other thresholds than the graph's own need the raw outputs.
+        tables = (outputs[-1][outputs[-1][:, 0] == index] for index in range(len(pixels)))
+        classes = np.arange(len(bundle.class_names))
+        return [Candidates(rows[:, 1:5], rows[:, 5:6] * (rows[:, 6:] == classes)) for rows in tables]
+    levels, anchors = outputs[: len(bundle.strides)], np.array(bundle.anchors, np.float32)
+    return [decode_levels(image, anchors, bundle.strides, protocol) for image in zip(*levels, strict=True)]
+
+
+def settings_of(bundle: Bundle) -> dict[str, Any]:
+    names = ("class_names", "img_size", "stride", "input_wh", "batch_size", "trained_on")
+    return {name: getattr(bundle, name) for name in names}
+
+
+def _segment(runner: RunnerPool, pixels: np.ndarray) -> np.ndarray:
+    return runner(pixels)[0]
+
+
+def predictor_on(runner: RunnerPool) -> DetectionPredictor | SegmentationPredictor:
+    bundle, shared = runner.bundle, settings_of(runner.bundle)
+    network = _detect if bundle.protocol else _segment
+    shared["network"] = partial(network, runner)
+    shared["runs_on"] = f"{bundle.backend} {runner.kind.version()}, {runner.precision}, {runner.device}"
+    if runner.device == "cpu" and bundle.batch_size == 1 and runner.kind.runs_side_by_side:
+        shared["lanes"] = Lanes(runner.threads, partial(network, replace(runner, threads=1)))
+    return (
+        DetectionPredictor(protocol=bundle.protocol, **shared) if bundle.protocol else SegmentationPredictor(**shared)
+    )

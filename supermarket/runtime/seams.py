@@ -1,0 +1,66 @@
+"""Joining the boxes of a photo's tiles, so that a product on a seam is counted once and whole."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from supermarket.runtime.decoding import Protocol
+from supermarket.runtime.detections import Detections
+from supermarket.runtime.nms import area, nms, pairwise_intersection, pairwise_iou
+from supermarket.runtime.views import Window
+
+# A box this near to an edge, as a share of the tile, may go on beyond it.
+_NEAR_EDGE = 0.01
+_SAME_OBJECT_IOU = 0.5
+
+
+def join_tiles(
+    size_wh: tuple[int, int], windows: Sequence[Window], found: Sequence[Detections], protocol: Protocol
+) -> Detections:
+    """``found`` has each window's boxes, in its own pixels.
+
+    Two tiles' boxes are one object if they agree where both tiles see. The object takes its best box that no seam
+    cuts or, if every one is cut, their hull.
+    """
+    tiles = np.array(windows, np.float32)
+    tile_of = np.arange(len(tiles)).repeat([len(part) for part in found])
+    boxes = np.concatenate([part.boxes for part in found]) + tiles[tile_of][:, [0, 1, 0, 1]]
+    scores, class_ids = (np.concatenate([getattr(part, name) for part in found]) for name in ("scores", "class_ids"))
+    is_seam = tiles != (0, 0, *size_wh)
+    is_cut = (is_seam[tile_of] & (abs(boxes - tiles[tile_of]) < _NEAR_EDGE * np.ptp(tiles[0, ::2]))).any(axis=1)
+    groups = class_ids if protocol.by_class else np.zeros_like(class_ids)
+
+    objects = _objects(boxes, groups, tiles, np.split(np.arange(len(boxes)), np.cumsum([*map(len, found)])[:-1]))
+    ranked = np.lexsort((-scores, is_cut))
+    best = ranked[np.unique(objects[ranked], return_index=True)[1]]
+    hulls = boxes.copy()
+    np.minimum.at(hulls[:, :2], objects, boxes[:, :2])
+    np.maximum.at(hulls[:, 2:], objects, boxes[:, 2:])
+    boxes = np.where(is_cut[:, None], hulls[objects], boxes)
+    best = best[np.argsort(-scores[best], kind="stable")]
+    kept = best[nms(boxes[best], protocol.iou, protocol.max_boxes + 1, groups[best], protocol.nms)]
+    capped = len(kept) > protocol.max_boxes or any(part.capped for part in found)
+    kept = kept[: protocol.max_boxes]
+    return replace(found[0], boxes=boxes[kept], scores=scores[kept], class_ids=class_ids[kept], capped=capped)
+
+
+def _objects(boxes: np.ndarray, groups: np.ndarray, tiles: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+    """For each box, the lowest index among the boxes of its object."""
+    links = [np.empty((2, 0), np.int64)]
+    for first, second in np.argwhere(np.triu(pairwise_intersection(tiles, tiles) > 0, 1)):
+        low, high = np.maximum(tiles[first, :2], tiles[second, :2]), np.minimum(tiles[first, 2:], tiles[second, 2:])
+        sides = []
+        for own in (members[first], members[second]):
+            clipped = boxes[own].clip(np.tile(low, 2), np.tile(high, 2))
+            sides.append((own[area(clipped) > 0], clipped[area(clipped) > 0]))
+        (left, left_boxes), (right, right_boxes) = sides
+        if len(left) and len(right):
+            iou = pairwise_iou(left_boxes, right_boxes) * (groups[left, None] == groups[right])
+            mutual = (iou == iou.max(axis=0)) & (iou == iou.max(axis=1, keepdims=True)) & (iou > _SAME_OBJECT_IOU)
+            rows, columns = mutual.nonzero()
+            links.append(np.stack([left[rows], right[columns]]))
+    pairs, objects = np.hstack(links), np.arange(len(boxes))
+    while (objects[pairs[0]] != objects[pairs[1]]).any():
+        np.minimum.at(objects, pairs, objects[pairs[::-1]])
+    return objects
