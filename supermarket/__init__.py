@@ -36,8 +36,10 @@ def load(
     """
     from supermarket.errors import UserError
     from supermarket.formats.paths import absolute
+    from supermarket.memory import expect_large_arrays
     from supermarket.runtime.bundle import Bundle, is_bundle
 
+    expect_large_arrays()
     path = absolute(model)
     if is_bundle(path):
         from supermarket.runtime.bundle_predictor import predictor_on

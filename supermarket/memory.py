@@ -6,6 +6,8 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -27,3 +29,12 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def expect_large_arrays() -> None:
+    """The gentle form of ``keep_freed_memory``, for a library in someone else's process.
+
+    glibc keeps freed blocks for reuse up to the size of the largest that it has seen freed, at most 32 MB. Without
+    this, faulting a photo's pages in again takes nearly as long as decoding it.
+    """
+    np.empty(30 * 2**20, np.uint8)

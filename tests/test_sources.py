@@ -163,7 +163,7 @@ def test_inputs_of_one_name_keep_their_own_outputs(cli, detector, photo, tmp_pat
     write_video(tmp_path / "in/a.avi", [photo] * 2, "MJPG")
     for name in ("in/a.jpg", "in/A.png"):
         cv2.imwrite(name, photo)
-    assert cli("predict", detector, "in", "--out", "out", "--save-txt", "--save-crops")[0] == 0
+    assert cli("predict", detector, "in", "in/*.[am]*", "--out", "out", "--save-txt", "--save-crops")[0] == 0
     lines = read_lines(tmp_path / "out/predictions.jsonl")
     assert [(line.get("frame"), len(line["boxes"])) for line in lines[-3:]] == [(0, 4), (1, 4), (2, 0)]
     assert lines[-1]["time"] == pytest.approx(0.2)
@@ -212,7 +212,7 @@ def test_a_damaged_video_is_named_and_the_rest_goes_on(cli, detector, photo, tmp
     (tmp_path / "in/a.avi").write_bytes(whole[: len(whole) // 2])
     write_text(tmp_path / "in/b.mp4", "no video")
     cv2.imwrite("in/c.jpg", photo)
-    code, _, error = cli("predict", detector, "in", "--out", "out", "--no-images")
+    code, _, error = cli("predict", detector, "in/[ab]*", "in", "--out", "out", "--no-images")
     assert code == 1 and "a.avi: it ends after" in error and "b.mp4" in error
     assert read_lines(tmp_path / "out/predictions.jsonl")[-1]["image"].endswith("c.jpg")
 

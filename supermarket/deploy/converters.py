@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from supermarket.deploy.graph import Graph
 from supermarket.errors import UserError
@@ -82,3 +84,11 @@ CONVERTERS: dict[str, Callable[[Model, Bundle], Files]] = {
     "torchscript": to_torchscript,
     "tensorrt": to_tensorrt,
 }
+
+
+def convert(model: Model, bundle: Bundle) -> Files:
+    try:
+        return CONVERTERS[bundle.backend](model, bundle)
+    except (RuntimeError, ValidationError, InferenceError) as error:  # Such as a user's layer that cannot be traced.
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(f"The model cannot be converted for {bundle.backend}: {cause}") from error

@@ -18,7 +18,7 @@ import numpy as np
 from mmengine.config import Config
 
 from supermarket.datasets.demo.scene import draw_scene
-from supermarket.deploy.converters import CONVERTERS
+from supermarket.deploy.converters import convert
 from supermarket.deploy.parity import check_parity, torch_outputs
 from supermarket.deploy.photos import parity_photos
 from supermarket.deploy.planning import check_config, plan
@@ -61,7 +61,7 @@ def deploy(
         photos, origin = parity_photos(data, stored.trained_on.path, config.parity_photos, scratch)
         bundle = plan(config, stored, model, photos, scratch, source)
         logger.info("Exporting %s to %s.", path, bundle.backend)
-        files = {**CONVERTERS[bundle.backend](model, bundle), "reference": scratch / "reference.npz"}
+        files = {**convert(model, bundle), "reference": scratch / "reference.npz"}
         # The reference travels with the bundle, so it is drawn: a store's photo may show people.
         picture = resize(draw_scene(np.random.default_rng(0)).image, _REFERENCE_WH)[..., ::-1]
         Reference.write(files["reference"], picture, torch_outputs(model, bundle, input_from(picture, bundle)))

@@ -25,7 +25,7 @@ def find_encoder_weights(name: str) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.endswith((".safetensors", ".pth", ".pt", ".bin")):
         raise UserError(f"encoder_weights: {path} does not exist. Give a safetensors file or a Hugging Face name.")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     constants.HF_HUB_DISABLE_TELEMETRY = True  # The variable is read on import, which may have come earlier.
     cached = try_to_load_from_cache(name, _FILE)
@@ -33,6 +33,7 @@ def find_encoder_weights(name: str) -> Path:
         return Path(cached)
     logger.info("Downloading the encoder %s from %s.", name, constants.ENDPOINT)
     try:
+        get_hf_file_metadata(hf_hub_url(name, _FILE))  # Offline, this fails at once; a download would keep trying.
         return Path(hf_hub_download(name, _FILE))
     except Exception as error:  # The client raises its own errors and its HTTP library's, which varies by release.
         raise UserError(

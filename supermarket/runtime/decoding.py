@@ -43,7 +43,7 @@ class Protocol:
         if not all(isinstance(value, Real) and 0 <= float(value) <= 1 for value in (self.conf, self.iou)):
             raise UserError(f"conf and iou must lie between 0 and 1, not {self.conf} and {self.iou}.")
         if not isinstance(self.max_boxes, int | np.integer) or self.max_boxes < 1:
-            raise UserError(f"max_boxes must be at least 1, not {self.max_boxes}.")
+            raise UserError(f"max_boxes must be a whole number, at least 1, not {self.max_boxes}.")
 
     @classmethod
     def for_scoring(cls, most_boxes_in_a_photo: int) -> "Protocol":

@@ -1,6 +1,7 @@
 """What the sources of ``predict`` stand for: photos, videos, cameras and streams."""
 
 import glob
+import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from supermarket.formats.images import is_image_name
 from supermarket.formats.paths import absolute, walk, written_path
 from supermarket.formats.text_files import numbered_lines
 
+logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".wmv", ".flv")
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+):/+(.*)", re.DOTALL)
 _SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -95,10 +97,13 @@ def _found(text: str, start: Path, skip_folders: Sequence[Path]) -> Sequence[Sou
             shown = text.rpartition("@")[2] if ":" in text.rpartition("@")[0] else text  # A URL without its rtsp://
             raise UserError(f"{shown} is not a file or folder, and matches none as a glob.")
         files = list(filter(Path.is_file, files))
-    files = [file for file in files if is_image_name(file.name) or (is_video(file) and not file.name.startswith("."))]
     for folder in skip_folders:
         if not path.is_relative_to(folder):
             files = [file for file in files if not file.is_relative_to(folder)]
-    if not files:
+    photos = [file for file in files if is_image_name(file.name)]
+    videos = [file for file in files if is_video(file) and not file.name.startswith(".")]
+    if photos and videos:  # Phones save a clip beside each photo.
+        logger.info("Passing over %d videos among the photos of %s. Name them to predict them.", len(videos), text)
+    if not (photos or videos):
         raise UserError(f"{text} holds no images (JPEG, PNG, BMP, TIFF or WebP) or videos.")
-    return files
+    return photos or videos

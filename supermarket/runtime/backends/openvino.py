@@ -9,6 +9,8 @@ import numpy as np
 from supermarket.runtime.backends.base import BFLOAT16, FLOAT16, FLOAT32, Runner, require
 
 _HINTS = {FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16"}
+# A model compiled for one shape is faster, and a camera gives only one. Further shapes share a model.
+_FIXED_SHAPES = 2
 
 
 class OpenVinoRunner(Runner):
@@ -29,24 +31,36 @@ class OpenVinoRunner(Runner):
         return (FLOAT32, *[FLOAT16] * ("FP16" in able), *[BFLOAT16] * ("BF16" in able))
 
     def load(self) -> None:
-        openvino = self.library()
-        steps = openvino.preprocess.PrePostProcessor(
-            self.core().read_model(self.bundle.path("model"), self.bundle.path("weights"))
-        )
-        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
-        steps.input().model().set_layout(openvino.Layout("NCHW"))
+        self.requests: dict[tuple[int, ...] | None, Any] = {}
+
+    def _compiled(self, shape: tuple[int, ...] | None) -> Any:
+        """For one shape of pixels, or for any."""
+        openvino, bundle = self.library(), self.bundle
+        planes, interleaved = openvino.Layout("NCHW"), openvino.Layout("NHWC")
+        model = self.core().read_model(bundle.path("model"), bundle.path("weights"))
+        if shape:
+            model.reshape([shape[0], 3, *shape[1:3]])
+        steps = openvino.preprocess.PrePostProcessor(model)
+        steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(interleaved)
+        steps.input().model().set_layout(planes)
         conversion = steps.input().preprocess().convert_element_type(openvino.Type.f32)
-        conversion.mean(list(self.bundle.mean)).scale(list(self.bundle.std))
+        conversion.mean(list(bundle.mean)).scale(list(bundle.std))
+        for output in map(steps.output, bundle.outputs):  # The layout that it computes in.
+            output.model().set_layout(planes)
+            output.tensor().set_layout(interleaved)
         settings = {
             "INFERENCE_PRECISION_HINT": _HINTS[self.precision],
             "INFERENCE_NUM_THREADS": self.threads,
-            "ENABLE_CPU_PINNING": False,  # Runners side by side would all be pinned to the first core.
+            "ENABLE_CPU_PINNING": False,  # Other runners, and the decoding of photos, share the cores.
         }
-        self.request = self.core().compile_model(steps.build(), "CPU", settings).create_infer_request()
+        return self.core().compile_model(steps.build(), "CPU", settings).create_infer_request()
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
-        outputs = self.request.infer([pixels], share_inputs=True)
-        return [outputs[name] for name in self.bundle.outputs]
+        shape = pixels.shape if pixels.shape in self.requests or len(self.requests) < _FIXED_SHAPES else None
+        if shape not in self.requests:
+            self.requests[shape] = self._compiled(shape)
+        outputs = self.requests[shape].infer([pixels], share_inputs=True)
+        return [outputs[name].transpose(0, 3, 1, 2) for name in self.bundle.outputs]
 
 
 RUNNER = OpenVinoRunner

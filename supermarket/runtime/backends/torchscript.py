@@ -40,13 +40,16 @@ class TorchScriptRunner(Runner):
             self.module = torch.jit.load(file, self.device).to(self.dtype).to(memory_format=torch.channels_last)
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
-        torch = self.torch
+        torch, callers_threads = self.torch, self.torch.get_num_threads()
         torch.set_num_threads(self.threads)
-        # The optimiser spends seconds on each new shape, and finds nothing to fuse here.
-        with torch.inference_mode(), torch.jit.optimized_execution(False):
-            planes = torch.from_numpy(self.normalised(pixels))
-            outputs = self.module(planes.to(self.device, self.dtype, memory_format=torch.channels_last))
-            return [output.float().cpu().numpy() for output in outputs]
+        try:
+            # The optimiser would profile and recompile for each new shape.
+            with torch.inference_mode(), torch.jit.optimized_execution(False):
+                planes = torch.from_numpy(self.normalised(pixels))
+                outputs = self.module(planes.to(self.device, self.dtype, memory_format=torch.channels_last))
+                return [output.float().cpu().numpy() for output in outputs]
+        finally:
+            torch.set_num_threads(callers_threads)
 
 
 RUNNER = TorchScriptRunner
