@@ -1,6 +1,7 @@
 """Export a model to a back end, as a bundle that is proven to match it."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from supermarket.cli.common import CHECKPOINT_HELP, DATA_HELP, add_shared_arguments
 
@@ -18,15 +19,9 @@ def run(arguments: Namespace) -> None:
     from supermarket.deploy import deploy
     from supermarket.engine.config_files import load_config, parse_options
 
-    options = {}
-    for source in (load_config(arguments.config) if arguments.config else {}, vars(arguments)):
-        options.update({key: source[key] for key in ("data", "img_size") if source.get(key) is not None})
-    flags = {
-        key: getattr(arguments, key) for key in ("data", "img_size", "device") if getattr(arguments, key) is not None
-    }
-    deploy(
-        arguments.deploy_config,
-        arguments.checkpoint,
-        arguments.work_dir,
-        {**options, **parse_options(arguments.cfg_options), **flags},
-    )
+    def given(source: Any, *keys: str) -> dict[str, Any]:
+        return {key: source[key] for key in keys if source.get(key) is not None}
+
+    options = given(load_config(arguments.config), "data", "img_size") if arguments.config else {}
+    options |= parse_options(arguments.cfg_options) | given(vars(arguments), "data", "img_size", "device")
+    deploy(arguments.deploy_config, arguments.checkpoint, arguments.work_dir, options)

@@ -9,6 +9,7 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from supermarket.datasets.transforms import MixUp, Mosaic
 from supermarket.engine.run_folder import LAST
 from supermarket.errors import UserError
 from supermarket.registry import HOOKS
@@ -40,7 +41,8 @@ class CloseMosaicHook(Hook):
         last_epochs = min(self.epochs, math.ceil(self.max_fraction * runner.max_epochs))
         if not self.closed and runner.epoch >= runner.max_epochs - last_epochs:
             self.closed = True
-            logger.info("Mosaic and MixUp are off from epoch %d on.", runner.epoch + 1)
+            if any(isinstance(step, Mosaic | MixUp) for step in runner.train_dataloader.dataset.pipeline.transforms):
+                logger.info("Mosaic and MixUp are off from epoch %d on.", runner.epoch + 1)
         runner.train_dataloader.batch_sampler.sampler.mixing = not self.closed
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
