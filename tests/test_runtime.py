@@ -127,7 +127,8 @@ def test_tta_is_one_plain_and_one_mirrored_pass():
     predictor = red_finder(calls)
     predictor.tta = True
     assert predictor(image).boxes.tolist() == [[30, 60, 120, 180]]
-    assert len(calls) == 2 and np.array_equal(calls[0][:, :, ::-1], calls[1])
+    plain, mirrored = np.concatenate(calls)
+    assert np.array_equal(plain[:, ::-1], mirrored)
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,9 @@ from supermarket.registry import MODELS
 SCRATCH = ["--cfg-options", "encoder_weights=None"]
 
 
-def network(classes):
+def network(classes, **backbone):
     config = load_config(UNET).model
+    config.backbone.update(backbone)
     config.decode_head.num_classes = classes
     return MODELS.build(config)
 
@@ -134,10 +135,14 @@ def test_encoder_weights_load_from_a_file_and_must_fit(tmp_path):
         load_encoder_weights(target, str(file))
 
 
-def test_the_default_encoder_computes_what_torchvisions_resnet_does():
+def test_the_default_encoder_without_dilation_computes_what_torchvisions_resnet_does():
     from torchvision.models import resnet18
 
-    name, reference, ours = load_config(UNET).encoder_weights, resnet18().eval(), network(2).backbone
+    name, reference, ours = (
+        load_config(UNET).encoder_weights,
+        resnet18().eval(),
+        network(2, dilations=(1, 1, 1)).backbone,
+    )
     try:
         reference.load_state_dict(load_file(find_encoder_weights(name)))
     except UserError:
