@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import numpy as np
@@ -125,6 +125,18 @@ def test_a_cut_stream_comes_back_with_flat_memory_and_no_password(detector, came
     assert (
         last["image"] == f"http://127.0.0.1:{camera.server_port}/live?channel=2&token=***" and len(last["boxes"]) == 4
     )
+
+
+def test_a_url_of_a_photo_or_a_finished_video_is_read_whole_and_once(cli, detector, photo, tmp_path):
+    write_video(tmp_path / "a.avi", [photo] * 30, "MJPG")
+    cv2.imwrite("a.jpg", photo)
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name, frames in (("a.jpg", 1), ("a.avi", 30)):
+            url = f"http://127.0.0.1:{server.server_port}/{name}"
+            assert cli("predict", detector, url, "--out", "out", "--max-frames", 40)[0] == 0
+            assert [line["frame"] for line in read_lines(tmp_path / "out/predictions.jsonl")] == list(range(frames))
+        server.shutdown()
 
 
 def test_a_slow_reader_gets_the_newest_frame(camera, photo):
