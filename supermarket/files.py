@@ -1,5 +1,6 @@
-"""Writing files so that a kill never leaves half of one."""
+"""Writing files so that a kill never leaves half of one, and telling whether one is whole."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -27,3 +28,11 @@ def write_json(path: Path, value: Any) -> None:
         scratch.write_text(
             json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", errors="backslashreplace"
         )
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,14 +1,19 @@
 import os
-from functools import cache
+import re
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
-from support import CHAIN, SHARED_DATA, UNET, tiny_options, write_blocks
+from support import CHAIN, NANO, SHARED_DATA, UNET, tiny_options, write_blocks
 
 # Side by side, two workers' spinning threads would slow each other fivefold. Nothing has imported torch yet.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+
+# Tests of tracking turn it on for themselves.
+os.environ["SUPERMARKET_TRACKING"] = "off"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,53 +27,68 @@ def shared_data() -> Path:
 
 
 @pytest.fixture(scope="session")
-def blocks(tmp_path_factory) -> Path:
-    """The data.yaml of a set that a small model learns in seconds: red, green and blue blocks on grey."""
-    return write_blocks(tmp_path_factory.mktemp("blocks"))
+def made_once(tmp_path_factory):
+    """Gives a named folder, which only the first of the test processes to ask for it fills."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def folder_of(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                fill(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
-def trained(blocks, tmp_path_factory) -> Path:
+def blocks(made_once) -> Path:
+    """The data.yaml of a set that a small model learns in seconds: red, green and blue blocks on grey."""
+    return made_once("blocks", write_blocks) / "data.yaml"
+
+
+@pytest.fixture(scope="session")
+def trained(blocks, made_once) -> Path:
     """The work dir of a run that has learnt ``blocks``."""
     from supermarket.engine import train
 
-    work_dir = tmp_path_factory.mktemp("trained")
-    options = tiny_options(blocks, work_dir, epochs=60, **{"train_cfg.val_interval": 10})
-    return train("configs/yolov5n_supermarket.py", options)
+    options = {"epochs": 60, "train_cfg.val_interval": 10}
+    return made_once("trained", lambda folder: train(NANO, tiny_options(blocks, folder, **options)))
 
 
 @pytest.fixture(scope="session")
-def outlined_blocks(tmp_path_factory) -> Path:
-    return write_blocks(tmp_path_factory.mktemp("outlined"), outlined=True)
+def outlined_blocks(made_once) -> Path:
+    return made_once("outlined", lambda folder: write_blocks(folder, outlined=True)) / "data.yaml"
 
 
 @pytest.fixture(scope="session")
-def trained_unet(outlined_blocks, tmp_path_factory) -> Path:
+def trained_unet(outlined_blocks, made_once) -> Path:
     from supermarket.engine import train
 
-    options = tiny_options(outlined_blocks, tmp_path_factory.mktemp("unet"), epochs=40, encoder_weights=None)
-    return train(UNET, {**options, "train_cfg.val_interval": 10})
+    options = {"epochs": 40, "encoder_weights": None, "train_cfg.val_interval": 10}
+    return made_once("unet", lambda folder: train(UNET, tiny_options(outlined_blocks, folder, **options)))
 
 
 @pytest.fixture(scope="session")
-def compressed(trained, tmp_path_factory) -> Path:
+def compressed(trained, made_once) -> Path:
     """The work dir of the detector's whole chain, through to ncnn."""
     from supermarket.chain import compress
 
     options = {"epochs": 30, "batch_size": 8, "max_drop": 1, "training.train_cfg.val_interval": 10}
     options["stages.prune.flops"] = 0.8
-    return compress(CHAIN, trained / "best.pth", tmp_path_factory.mktemp("compressed"), options)
+    return made_once("compressed", lambda folder: compress(CHAIN, trained / "best.pth", folder, options))
 
 
 @pytest.fixture(scope="session")
-def bundle_of(trained, trained_unet, tmp_path_factory):
+def bundle_of(trained, trained_unet, made_once):
     """The folder of a bundle of the ``detector`` or the ``unet``, exported once for each set of arguments."""
     from supermarket.deploy import deploy
 
-    @cache
     def export(model, backend, **options):
         checkpoint = {"detector": trained, "unet": trained_unet}[model] / "best.pth"
-        return deploy(f"configs/deploy/{backend}.py", checkpoint, tmp_path_factory.mktemp(backend), options).folder
+        name = re.sub(r"\W+", "_", f"{model} {backend} {options}")
+        return made_once(name, lambda folder: deploy(f"configs/deploy/{backend}.py", checkpoint, folder, options))
 
     return export
 

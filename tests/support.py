@@ -2,8 +2,15 @@
 
 import base64
 import json
+import re
 import socket
 import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import cv2
@@ -16,6 +23,7 @@ NANO = "configs/yolov5n_supermarket.py"
 UNET = "configs/unet_supermarket.py"
 CHAIN = "configs/compress/yolov5_prune_qat_distill.py"
 FCN = "configs/fcn_supermarket.py"
+PASSWORD = "s3cr3t"
 BLOCK_COLOURS = {"red": (30, 30, 220), "绿茶": (30, 200, 30), "$blue$ \\x": (220, 40, 30)}
 
 
@@ -36,18 +44,18 @@ def write_text(path, text):
     return path
 
 
-def write_blocks(folder, outlined=False):
+def write_blocks(folder, outlined=False, colours=BLOCK_COLOURS, seed=0):
     """With ``outlined``, labels are polygons, and ``truth/`` has the masks that they stand for."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for split, count in (("train", 24), ("val", 6)):
         for index in range(count):
             width, height = (192, 128) if index % 3 else (128, 192)
             image, rows = np.full((height, width, 3), random.integers(90, 170), np.uint8), []
             mask = np.zeros((height, width), np.uint8)
             for cell in random.permutation(6)[:4]:
-                label, (w, h) = random.integers(3), random.integers(28, 50, 2)
+                label, (w, h) = random.integers(len(colours)), random.integers(28, 50, 2)
                 x, y = np.array(divmod(cell, height // 64)) * 64 + random.integers(2, 12, 2)
-                image[y : y + h, x : x + w] = list(BLOCK_COLOURS.values())[label]
+                image[y : y + h, x : x + w] = list(colours.values())[label]
                 mask[y : y + h, x : x + w] = label + 1
                 box = np.divide([[x + w / 2, y + h / 2], [w, h]], (width, height))
                 corners = (np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (w - 1, h - 1) + (x, y) + 0.01) / (
@@ -59,7 +67,7 @@ def write_blocks(folder, outlined=False):
                 write_photo(folder / f"truth/{split}/{index}.png", pixels=mask)
             write_photo(folder / f"images/{split}/{index}.png", pixels=cv2.cvtColor(image, cv2.COLOR_BGR2RGB))
             write_text(folder / f"labels/{split}/{index}.txt", "\n".join(rows))
-    names = json.dumps(list(BLOCK_COLOURS), ensure_ascii=False)
+    names = json.dumps(list(colours), ensure_ascii=False)
     return write_text(folder / "data.yaml", f"train: images/train\nval: images/val\nnames: {names}\n")
 
 
@@ -114,8 +122,7 @@ def random_checkpoint(config, class_names=tuple(BLOCK_COLOURS), with_losses=Fals
 
 def torchrun():
     """The start of a command that runs a program in two processes, which meet on the loopback address."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting]
 
 
@@ -175,3 +182,74 @@ def labelme_json(shapes, size=(200, 100), **more):
 
 def encoded_png(pixels):
     return base64.b64encode(cv2.imencode(".png", pixels)[1]).decode()
+
+
+class Camera(ThreadingHTTPServer):
+    """Motion JPEG on loopback, behind a password. It drops its connections, and refuses new ones, while ``cut``."""
+
+    def __init__(self, image, pause=0.0005):
+        self.jpeg, self.pause, self.cut, self.sent = cv2.imencode(".jpg", image)[1].tobytes(), pause, False, 0
+        super().__init__(("127.0.0.1", 0), CameraHandler)
+        self.url = f"http://admin:{PASSWORD}@127.0.0.1:{self.server_port}/live?channel=2&token={PASSWORD}"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up."""
+
+
+class CameraHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        camera = self.server
+        allowed = self.headers["Authorization"] == f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
+        self.send_response(503 if camera.cut else 200 if allowed else 401)
+        self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        self.end_headers()
+        while allowed and not camera.cut:
+            jpeg = camera.jpeg
+            head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+            self.wfile.write(head.encode() + jpeg + b"\r\n")
+            camera.sent += 1
+            time.sleep(camera.pause)
+
+    def log_message(self, *arguments):
+        """Keep the test's output clean."""
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def fetched(url):
+    """The text that a test's own server answers with, whatever the status. ``None`` while it is not up."""
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=20).read().decode()
+    except urllib.error.HTTPError as error:
+        return error.read().decode()
+    except OSError:
+        return None
+
+
+def edge_command(backend, *arguments):
+    """The command, with every package hidden but the back end and those in requirements/edge.txt."""
+    listed = re.findall(r"^[\w-]+", (REPOSITORY / "requirements/edge.txt").read_text(), re.MULTILINE)
+    allowed = {*listed, backend, "supermarket"}
+    absent = [
+        module
+        for module, packages in packages_distributions().items()
+        if not allowed & {package.lower().replace("_", "-") for package in packages}
+    ]
+    assert "torch" in absent
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys(set({absent}) - sys.stdlib_module_names))\n"
+        "from supermarket.cli import main; sys.exit(main())"
+    )
+    return [sys.executable, "-c", program, *arguments]

@@ -6,11 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib.metadata import packages_distributions
 
 import numpy as np
 import pytest
-from support import REPOSITORY, read_lines
+from support import edge_command, read_lines
 
 import supermarket
 from supermarket.errors import UserError
@@ -73,22 +72,11 @@ def test_another_machine_drops_a_precision_that_is_wrong_there_and_remembers(edi
 
 @pytest.mark.parametrize(("model", "backend"), [("detector", "ncnn"), ("detector", "onnxruntime"), ("unet", "ncnn")])
 def test_the_edge_requirements_are_enough(bundle_of, blocks, tmp_path, model, backend):
-    listed = re.findall(r"^[\w-]+", (REPOSITORY / "requirements/edge.txt").read_text(), re.MULTILINE)
-    allowed = {*listed, backend, "supermarket"}
-    absent = [
-        module
-        for module, packages in packages_distributions().items()
-        if not allowed & {package.lower().replace("_", "-") for package in packages}
-    ]
     photo = blocks.parent / "images/val/1.png"
     arguments = ["predict", bundle_of(model, backend), photo, "--out", tmp_path, *["--save-txt"] * (model != "unet")]
-    program = (
-        f"import sys; sys.modules.update(dict.fromkeys(set({absent}) - sys.stdlib_module_names))\n"
-        "from supermarket.cli import main; sys.exit(main())"
-    )
-    subprocess.run([sys.executable, "-c", program, *arguments], check=True)
+    subprocess.run(edge_command(backend, *arguments), check=True)
     (line,) = read_lines(tmp_path / "predictions.jsonl")
-    assert "torch" in absent and (len(line["boxes"]) == 4 if model == "detector" else os.path.exists(line["mask"]))
+    assert len(line["boxes"]) == 4 if model == "detector" else os.path.exists(line["mask"])
 
 
 def test_benchmark_reports_latency_throughput_memory_and_size(cli, bundle_of, blocks, tmp_path):

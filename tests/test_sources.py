@@ -1,24 +1,21 @@
 """``predict`` on lists, videos and streams, and the files that it writes."""
 
-import base64
 import signal
 import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import numpy as np
 import psutil
 import pytest
-from support import read_lines, write_text
+from support import PASSWORD, Camera, read_lines, wait_for, write_text
 
 from supermarket.formats.dataset import Dataset
 from supermarket.runtime.frames import LiveFrames
 from supermarket.runtime.sources import Stream, find_sources
-
-PASSWORD = "s3cr3t"
 
 
 @pytest.fixture
@@ -43,51 +40,12 @@ def frame_count(path):
     return cv2.VideoCapture(str(path)).get(cv2.CAP_PROP_FRAME_COUNT)
 
 
-class Camera(ThreadingHTTPServer):
-    """Motion JPEG on loopback, behind a password. It drops its connections, and refuses new ones, while ``cut``."""
-
-    def __init__(self, image, pause=0.0005):
-        self.jpeg, self.pause, self.cut, self.sent = cv2.imencode(".jpg", image)[1].tobytes(), pause, False, 0
-        super().__init__(("127.0.0.1", 0), CameraHandler)
-        self.url = f"http://admin:{PASSWORD}@127.0.0.1:{self.server_port}/live?channel=2&token={PASSWORD}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def handle_error(self, request, client_address):
-        """Clients hang up."""
-
-
-class CameraHandler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        camera = self.server
-        allowed = self.headers["Authorization"] == f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
-        self.send_response(503 if camera.cut else 200 if allowed else 401)
-        self.send_header("WWW-Authenticate", 'Basic realm="camera"')
-        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-        self.end_headers()
-        while allowed and not camera.cut:
-            jpeg = camera.jpeg
-            head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
-            self.wfile.write(head.encode() + jpeg + b"\r\n")
-            camera.sent += 1
-            time.sleep(camera.pause)
-
-    def log_message(self, *arguments):
-        """Keep the test's output clean."""
-
-
 @pytest.fixture
 def camera(photo):
     with Camera(photo) as server:
         yield server
         server.cut = True
         server.shutdown()
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_cut_stream_comes_back_with_flat_memory_and_no_password(detector, camera, tmp_path):

@@ -5,6 +5,7 @@ import logging
 import shlex
 import shutil
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
@@ -27,11 +28,12 @@ from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.run_folder import BEST, LAST, METRICS, PLOTS, RESOLVED_CONFIG
 from supermarket.errors import UserError
 from supermarket.evaluation.scoring import score
-from supermarket.files import replacing, write_json
+from supermarket.files import replacing, sha256_of, write_json
 from supermarket.formats.paths import absolute
 from supermarket.messages import copying_messages_to, show_messages
-from supermarket.runtime.bundle import sha256_of
 from supermarket.runtime.reference import usual_input_wh
+from supermarket.tracking.run_record import record_run
+from supermarket.tracking.sending import sending
 
 logger = logging.getLogger(__name__)
 BUNDLE, BUNDLE_METRICS, REPORT, LOG = "bundle", "bundle_metrics.json", "report.json", "compress.log"
@@ -59,15 +61,17 @@ def compress(
     join_process_group(device)
     planned, is_main = plan(config, path, folder), is_main_process()
     with run_folder.only_run_in(folder):
+        origin = {}
         if is_main:
             _set_other_runs_aside(planned, folder)
             with replacing(folder / RESOLVED_CONFIG) as scratch:
                 # mmengine's own text sorts keys, which would reorder the stages.
                 lines = (f"{key} = {pformat(value, sort_dicts=False)}\n" for key, value in config.to_dict().items())
                 scratch.write_text("".join(lines), encoding="utf-8")
+            origin = record_run(folder, "compress", _params(planned, path), planned.data_fingerprint)
         barrier()
-        with copying_messages_to(folder / LOG):
-            _run_stages(planned)
+        with copying_messages_to(folder / LOG), sending(folder) if is_main else nullcontext():
+            _run_stages(planned, origin)
             if joined_here and is_distributed():
                 torch.distributed.destroy_process_group()
             if is_main:
@@ -91,6 +95,17 @@ def _checked(source: str | Path | Config, options: Mapping[str, Any]) -> Config:
     return config
 
 
+def _params(planned: Plan, path: Path) -> dict[str, Any]:
+    params: dict[str, Any] = {
+        key: value for key, value in planned.config.items() if isinstance(value, str | int | float)
+    }
+    params |= {"checkpoint": path, "checkpoint_run": planned.start.origin.get("run"), "data": planned.data}
+    for stage in planned.stages[1:]:
+        settings = {**stage.algorithm, "epochs": stage.epochs}.items()
+        params |= {f"{stage.name}.{key}": value for key, value in settings if isinstance(value, str | int | float)}
+    return params
+
+
 def _set_other_runs_aside(planned: Plan, folder: Path) -> None:
     """Stages that this chain would repeat exactly stay. All else from an earlier run moves to ``earlier_runs``."""
     wanted = {stage.folder: stage.fingerprint for stage in planned.stages}
@@ -105,7 +120,7 @@ def _set_other_runs_aside(planned: Plan, folder: Path) -> None:
     logger.info("The earlier run's files are now in %s.", earlier)
 
 
-def _run_stages(planned: Plan) -> None:
+def _run_stages(planned: Plan, origin: dict[str, str]) -> None:
     finished = [is_finished(stage) for stage in planned.stages]
     barrier()
     earlier = None
@@ -115,7 +130,7 @@ def _run_stages(planned: Plan) -> None:
             logger.info("%s: already done.", title)
         else:
             logger.info("%s%s.", title, f": {stage.epochs} epochs" * bool(stage.epochs))
-            run_stage(planned, stage, earlier)
+            run_stage(planned, stage, earlier, origin)
         earlier = stage.folder / BEST
 
 

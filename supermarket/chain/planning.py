@@ -20,9 +20,10 @@ from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.tasks import DETECTION, task_of
 from supermarket.engine.transfer import check_same_task
 from supermarket.errors import UserError, did_you_mean
+from supermarket.files import sha256_of
 from supermarket.formats.dataset import Dataset
+from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.formats.paths import absolute
-from supermarket.runtime.bundle import sha256_of
 from supermarket.runtime.predictor import check_img_size
 
 STAGES, START = "stages", "start"
@@ -49,6 +50,7 @@ class Plan:
     config: Config
     start: Checkpoint
     data: str
+    data_fingerprint: str
     stages: list[PlannedStage]
 
 
@@ -56,13 +58,16 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     start = _starting_checkpoint(config, path)
     data = str(start.trained_on.path)
     dataset, task = Dataset(data), task_of(start.model)
+    if task == DETECTION and config.data is None:
+        _refuse_forgetting(start, dataset, path)
     defaults = config.to_dict()[task]
     batch_size = config.batch_size or (32 if start.img_size <= 320 and task == DETECTION else 16)
     steps = math.ceil(len(dataset.split("train").records) / number_in("batch_size", batch_size, 1, 2**16))
     total = max(config[task].schedule.epochs, math.ceil(config[task].schedule.least_steps / max(steps, 1)))
     total = total if config.epochs is None else number_in("epochs", config.epochs, 1, 10**6)
     shared = {"data": data, "img_size": start.img_size, "batch_size": batch_size, "seed": config.seed}
-    fingerprint = joblib.hash([sha256_of(path), _contents_of(dataset), start.img_size])
+    data_fingerprint = fingerprint_of(dataset)
+    fingerprint = joblib.hash([sha256_of(path), data_fingerprint, start.img_size])
     stages = [PlannedStage(START, work_dir / STAGES / f"0_{START}", fingerprint, {})]
     for name, given in config.to_dict()["stages"].items():
         if given is None:
@@ -91,7 +96,19 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
         raise UserError("The config has no stages left to run.")
     if config.teacher and not any(_distils(stage.algorithm) for stage in stages):
         raise UserError("A teacher is given, but the config has no Distillation stage.")
-    return Plan(config, start, data, stages)
+    return Plan(config, start, data, data_fingerprint, stages)
+
+
+def _refuse_forgetting(start: Checkpoint, dataset: Dataset, path: Path) -> None:
+    """A model that learnt new products without replay knows more than its own data shows."""
+    photos = dataset.split("train")
+    shown = dict(zip(photos.class_names, photos.photos_per_class(), strict=True))
+    learnt = zip(start.class_names, start.trained_on.photos_per_class, strict=False)
+    if unseen := [name for name, count in learnt if shown.get(name, 0) < count / 10]:
+        raise UserError(
+            f"{path} knows {len(unseen)} products, such as {unseen[0]!r}, that its data hardly shows, and "
+            "compressing on it would forget them. Give data of all products with --data."
+        )
 
 
 def _distils(algorithm: Mapping[str, Any]) -> bool:
@@ -111,22 +128,11 @@ def _starting_checkpoint(config: Config, path: Path) -> Checkpoint:
     )
 
 
-def _contents_of(dataset: Dataset) -> list[Any]:
-    """Enough to tell that photos or labels have changed, wherever the folder now lies."""
-    return [
-        (
-            [(file.name, file.stat().st_size) for file in (record.image, record.mask) if file],
-            *(record.boxes.tobytes(), record.labels.tobytes(), repr(record.outlines)),
-        )
-        for split in ("train", "val")
-        for record in dataset.split(split).records
-    ]
-
-
 def _training_config(name: str, changes: Sequence[Mapping[str, Any]], lr_scale: float) -> Config:
     training = load_config(name)
     hooks = {
         "default_hooks.anchors": None,
+        "default_hooks.tracking": None,
         "default_hooks.early_stopping": None,
         "default_hooks.run_folder.score": False,
     }

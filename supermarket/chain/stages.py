@@ -37,7 +37,7 @@ def is_finished(stage: PlannedStage) -> bool:
     return whole and state == {"fingerprint": stage.fingerprint, "finished": True}
 
 
-def run_stage(plan: Plan, stage: PlannedStage, earlier: Path | None) -> None:
+def run_stage(plan: Plan, stage: PlannedStage, earlier: Path | None, origin: dict[str, str]) -> None:
     """``earlier`` is the checkpoint that the stage before left."""
     first = stage.folder / (BEFORE_TRAINING if stage.epochs else BEST)
     if is_main_process():
@@ -50,8 +50,8 @@ def run_stage(plan: Plan, stage: PlannedStage, earlier: Path | None) -> None:
     if is_main_process():
         best = stage.folder / BEST
         metrics = score(checkpoint_predictor(best, plan.config.device), stage.folder / METRICS, None, plan.data)
-        if "conf" in metrics:
-            replace(read_checkpoint(best), conf=metrics["conf"]).save(best)
+        result = read_checkpoint(best)
+        replace(result, conf=metrics.get("conf", result.conf), origin=origin).save(best)
         write_json(stage.folder / STATE, {"fingerprint": stage.fingerprint, "finished": True})
     barrier()
 

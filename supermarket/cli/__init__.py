@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from supermarket import __version__
-from supermarket.cli import audit, benchmark, compress, data, deploy, predict, test, train
+from supermarket.cli import audit, benchmark, compress, data, deploy, monitor, predict, test, train, tune, versions
 from supermarket.errors import UserError
 
 _COMMANDS = {
@@ -15,6 +15,9 @@ _COMMANDS = {
     "compress": compress,
     "deploy": deploy,
     "audit": audit,
+    "monitor": monitor,
+    "versions": versions,
+    "tune": tune,
     "benchmark": benchmark,
     "data": data,
 }
@@ -42,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except ModuleNotFoundError as error:
         return _fail(
-            f"{error}. This needs the full install; a store device's runs predict, audit and benchmark, on bundles."
+            f"{error}. This needs the full install; a store device's runs bundles: predict, audit, monitor, benchmark."
         )
     except ImportError as error:
         if not any(library in str(error) for library in ("libGL", "libxcb", "libgthread", "libglib")):
@@ -51,7 +54,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"mmengine brought OpenCV's desktop build, which cannot load here ({error}). Run: {_HEADLESS_OPENCV}"
         )
     except KeyboardInterrupt:
-        way_on = {"train": " Carry on with --resume.", "compress": " The same command carries on."}
+        way_on = {
+            "train": " Carry on with --resume.",
+            **dict.fromkeys(("compress", "tune"), " The same command carries on."),
+        }
         print("Interrupted." + way_on.get(arguments.command, ""), file=sys.stderr)
         return 130
     return 0

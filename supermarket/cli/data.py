@@ -54,6 +54,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parsers[anchors].add_argument("--anchor-t", type=float, default=4.0, metavar="X", help="the matching factor (4)")
     parsers[demo].add_argument("--train-photos", type=_count, default=400, metavar="N")
     parsers[demo].add_argument("--val-photos", type=_count, default=60, metavar="N")
+    parsers[demo].add_argument("--products", type=_count, default=24, metavar="N", help="how many are stocked (24)")
+    parsers[demo].add_argument(
+        "--launched", type=_count, default=0, metavar="N", help="the last N fill 30%% of the shelf"
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -151,7 +155,8 @@ def demo(arguments: Namespace) -> None:
     from supermarket.formats.paths import absolute
 
     with new_dataset_folder(absolute(arguments.out)) as scratch:
-        write_demo_store(scratch, arguments.train_photos, arguments.val_photos, arguments.seed)
+        settings = ("train_photos", "val_photos", "seed", "products", "launched")
+        write_demo_store(scratch, **{name: getattr(arguments, name) for name in settings})
     logger.info(
         "Drew the demo store. Next:\n  supermarket train configs/yolov5s_supermarket.py --data %s", arguments.out
     )

@@ -3,7 +3,8 @@
 import supermarket.compat.mmrazor_import  # noqa: F401
 from supermarket.compression.distillation import Distillation
 from supermarket.compression.fine_tuning import FineTuning, SparsityTraining
+from supermarket.compression.keeping import KeepOldProducts
 from supermarket.compression.pruning import ChannelPruning
 from supermarket.compression.quantization import Int8Quantization
 
-__all__ = ["ChannelPruning", "Distillation", "FineTuning", "Int8Quantization", "SparsityTraining"]
+__all__ = ["ChannelPruning", "Distillation", "FineTuning", "Int8Quantization", "KeepOldProducts", "SparsityTraining"]

@@ -38,7 +38,7 @@ class _LogitLoss(nn.Module):
 class DetectionLogitLoss(_LogitLoss):
     """Objectness in every cell; classes and boxes as far as the teacher sees an object. Divided by its objects.
 
-    Classes are independent sigmoids, so each has a divergence of its own.
+    Classes are independent sigmoids, so each has a divergence of its own. Those after the teacher's last are free.
     """
 
     # The logarithm of the teacher's anchors over the student's, by level.
@@ -51,7 +51,11 @@ class DetectionLogitLoss(_LogitLoss):
             objectness = theirs[..., OBJECTNESS].float()
             total = total + binary_divergence(ours[..., OBJECTNESS].float(), objectness, self.temperature).sum()
             rows = (objectness.sigmoid() > _LEAST_OBJECTNESS).nonzero(as_tuple=True)
-            ours, theirs, weights = ours[rows].float(), theirs[rows].float(), objectness[rows].sigmoid()
+            ours, theirs, weights = (
+                ours[rows][:, : theirs.shape[-1]].float(),
+                theirs[rows].float(),
+                objectness[rows].sigmoid(),
+            )
             classes = binary_divergence(ours[:, FIRST_CLASS:], theirs[:, FIRST_CLASS:], self.temperature)
             centres = 2 * (ours[:, :2].sigmoid() - theirs[:, :2].sigmoid())
             log_sizes = 2 * (logsigmoid(ours[:, 2:4]) - logsigmoid(theirs[:, 2:4])) - shift[rows[3]]
@@ -80,6 +84,9 @@ class FeatureLoss(nn.Module):
         super().__init__()
         self.loss_weight = number_in("loss_weight", loss_weight, 0, 1000)
 
-    def forward(self, student: Tensor, teacher: Tensor) -> Tensor:
+    def forward(self, student: Tensor | Sequence[Tensor], teacher: Tensor | Sequence[Tensor]) -> Tensor:
+        """Of several maps, the sum."""
+        if not (isinstance(student, Tensor) and isinstance(teacher, Tensor)):
+            return torch.stack([self(*maps) for maps in zip(student, teacher, strict=True)]).sum()
         teacher = _sized_like(teacher, student).float()
         return self.loss_weight * mse_loss(student.float(), teacher) / teacher.square().mean().clamp_min(1e-12)

@@ -10,6 +10,7 @@ from mmengine.dist import get_dist_info
 from torch.utils.data import Sampler
 
 from supermarket.datasets.rarity import resample
+from supermarket.errors import UserError
 from supermarket.registry import DATA_SAMPLERS
 
 
@@ -34,13 +35,13 @@ class TicketSampler(Sampler[Ticket]):
     def __init__(self, dataset: Any, seed: int | None = None) -> None:
         self.weights, self.seed = getattr(dataset, "photo_weights", np.ones(len(dataset))), seed or 0
         self.rank, self.world_size = get_dist_info()
-        self.epoch, self.mixing = 0, True
+        self.epoch, self.mixing, self.epoch_photos = 0, True, len(self.weights)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return math.ceil(len(self.weights) / self.world_size)
+        return math.ceil(self.epoch_photos / self.world_size)
 
     def __iter__(self) -> Iterator[Ticket]:
         random = np.random.default_rng([self.seed, self.epoch])
@@ -49,6 +50,20 @@ class TicketSampler(Sampler[Ticket]):
         share = slice(self.rank, None, self.world_size)
         for photo, seed in zip(photos[share].tolist(), seeds[share].tolist(), strict=True):
             yield Ticket(photo, seed, self.mixing)
+
+
+@DATA_SAMPLERS.register_module()
+class ReplaySampler(TicketSampler):
+    """An epoch has the first ``new_photos`` and, for each, ``old_per_new`` of the rest, other ones each time."""
+
+    def __init__(self, dataset: Any, new_photos: int, old_per_new: float, seed: int | None = None) -> None:
+        super().__init__(dataset, seed)
+        if not isinstance(old_per_new, int | float) or not old_per_new > 0:
+            raise UserError(f"old_per_new must be a number above 0, not {old_per_new!r}.")
+        new, old = np.split(self.weights, [new_photos])
+        replayed = math.ceil(old_per_new * len(new)) if len(old) else 0
+        self.weights = np.concatenate([new / new.sum() * len(new), old / max(old.sum(), 1) * replayed])
+        self.epoch_photos = len(new) + replayed
 
 
 @DATA_SAMPLERS.register_module()

@@ -1,11 +1,8 @@
 """An export from start to finish: built and checked in a scratch folder, then put in place."""
 
-import contextlib
 import hashlib
-import json
 import logging
 import shlex
-import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,12 +27,12 @@ from supermarket.engine.checkpoint import Checkpoint
 from supermarket.engine.config_files import load_config, merge_options
 from supermarket.engine.loading import build_model, read_checkpoint
 from supermarket.errors import UserError
-from supermarket.files import replacing, write_json
+from supermarket.files import sha256_of
 from supermarket.formats.paths import absolute
 from supermarket.messages import show_messages
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import INT8
-from supermarket.runtime.bundle import MANIFEST, Bundle, sha256_of
+from supermarket.runtime.bundle import Bundle
 from supermarket.runtime.letterbox import resize
 from supermarket.runtime.predictor import check_img_size
 from supermarket.runtime.reference import Reference, input_from
@@ -77,7 +74,13 @@ def export(config: Config, checkpoint: str | PathLike[str], work_dir: str | Path
     if model.int8 is not None and config.precision != INT8:
         logger.info("%s is quantized, and this config exports it in floats. NAME_int8.py exports INT8.", path)
         model.int8.rounds_inputs = False
-    source = {"checkpoint": str(path), "sha256": sha256_of(path), "epoch": stored.epoch, "exported": now}
+    source = {
+        "checkpoint": str(path),
+        "sha256": sha256_of(path),
+        "epoch": stored.epoch,
+        "exported": now,
+        "origin": stored.origin,
+    }
     with tempfile.TemporaryDirectory(prefix="supermarket-") as folder:
         scratch, data = Path(folder), None if config.data is None else str(config.data)
         photos, origin = parity_photos(data, stored.trained_on.path, config.parity_photos, scratch)
@@ -90,7 +93,7 @@ def export(config: Config, checkpoint: str | PathLike[str], work_dir: str | Path
         Reference.write(files["reference"], picture, torch_outputs(model, bundle, input_from(picture, bundle)))
         bundle = replace(bundle, files=_named_by_content(files))
         parity = check_parity(model, bundle, photos, str(config.device).strip().lower())
-        return _install(replace(bundle, parity={"data": origin, "photos": len(photos), **parity}), work_dir)
+        return replace(bundle, parity={"data": origin, "photos": len(photos), **parity}).copied_to(work_dir)
 
 
 def _calibrated(config: Config, stored: Checkpoint, path: Path) -> Checkpoint:
@@ -117,7 +120,6 @@ def _converted(model: Model, bundle: Bundle) -> tuple[Bundle, Files]:
 
 
 def _named_by_content(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
-    """New files then replace nothing, and writing ``bundle.json`` swaps the whole bundle in one step."""
     hashes = {role: sha256_of(path) for role, path in files.items()}
     tag = hashlib.sha256("".join(hashes.values()).encode()).hexdigest()[:8]
     names = {role: path.name.replace(".", f"-{tag}.", 1) for role, path in files.items()}
@@ -125,25 +127,6 @@ def _named_by_content(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
         role: {"name": path.rename(path.with_name(names[role])).name, "sha256": hashes[role]}
         for role, path in files.items()
     }
-
-
-def _install(bundle: Bundle, folder: Path) -> Bundle:
-    earlier, names = _files_listed_in(folder), {file["name"] for file in bundle.files.values()}
-    try:
-        for name in names:
-            with replacing(folder / name) as scratch:
-                shutil.copyfile(bundle.folder / name, scratch)
-        write_json(folder / MANIFEST, bundle.to_dict())
-    finally:
-        for name in (earlier | names) - _files_listed_in(folder):
-            (folder / name).unlink(missing_ok=True)
-    return replace(bundle, folder=folder)
-
-
-def _files_listed_in(folder: Path) -> set[str]:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        return {Path(file["name"]).name for file in json.loads((folder / MANIFEST).read_bytes())["files"].values()}
-    return set()
 
 
 def _summary(bundle: Bundle) -> str:

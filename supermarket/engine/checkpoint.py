@@ -19,7 +19,10 @@ FORMAT, FORMAT_VERSION = "supermarket", 1
 
 @dataclass
 class Checkpoint:
-    """``model`` describes the network, anchors included. ``training`` is what a run needs to carry on."""
+    """``model`` describes the network, anchors included. ``training`` is what a run needs to carry on.
+
+    ``origin`` has the ``run``, ``git_commit`` and ``data_fingerprint`` that made it.
+    """
 
     model: dict[str, Any]
     state_dict: dict[str, torch.Tensor]
@@ -29,6 +32,7 @@ class Checkpoint:
     trained_on: TrainingData = field(default_factory=TrainingData)
     epoch: int = 0
     training: dict[str, Any] | None = field(default=None, repr=False)
+    origin: dict[str, str] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         stored = {
@@ -44,6 +48,7 @@ class Checkpoint:
             "data": self.trained_on.to_dict(),
             "epoch": self.epoch,
             "training": self.training,
+            "origin": self.origin,
         }
         with replacing(path) as scratch:
             with scratch.open("wb") as file:
@@ -70,4 +75,5 @@ class Checkpoint:
             trained_on=TrainingData(**stored["data"]),
             epoch=stored["epoch"],
             training=stored["training"],
+            origin={str(key): str(value) for key, value in stored.get("origin", {}).items()},
         )

@@ -41,5 +41,5 @@ def checkpoint_predictor(path: str | PathLike[str], device: str = "auto") -> Det
     checkpoint = read_checkpoint(path)
     model = build_model(checkpoint, Path(path))
     fold_norms(model)
-    settings = {name: getattr(checkpoint, name) for name in ("class_names", "img_size", "trained_on")}
+    settings = {name: getattr(checkpoint, name) for name in ("class_names", "img_size", "trained_on", "origin")}
     return model_predictor(model.to(choose_device(device)), Protocol(checkpoint.conf), stride=model.stride, **settings)

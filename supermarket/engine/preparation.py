@@ -18,6 +18,7 @@ from supermarket.engine import hardware
 from supermarket.engine.config_files import SHIPPED_CONFIGS, explaining_config_mistakes
 from supermarket.engine.description import with_training_parts
 from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.new_products import adopt_old_model
 from supermarket.engine.run_folder import LAST, RESOLVED_CONFIG, work_dir_of
 from supermarket.engine.tasks import DETECTION, HEADS, SEGMENTATION, task_of
 from supermarket.engine.transfer import check_same_kind
@@ -103,6 +104,9 @@ def prepare_config(config: Config) -> Config:
     filler = _Filler(config)
     filler.fill("experiment_name", unique_experiment_name())
     _fit_machine(filler)
+    if "replay" in config:
+        for key, value in adopt_old_model(config, work_dir).items():
+            filler.fill(key, value)
     schedule = _choose_data(filler, work_dir)
     _apply_schedule(filler, schedule)
     _choose_classes(filler)

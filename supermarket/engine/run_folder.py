@@ -13,12 +13,14 @@ from mmengine.dist import is_main_process
 
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
+from supermarket.tracking.run_record import RUN_RECORD
 
 BEST, LAST = "best.pth", "last.pth"
 METRICS, HISTORY, LOG, PLOTS = "metrics.json", "history.csv", "train.log", "plots"
 RESOLVED_CONFIG, OPTIONS = "resolved_config.py", "options.json"
+COMBINED_DATA, NEW_PRODUCTS = "combined_data", "new_products.json"
 # `last.pth` moves first: after a kill part-way, `--resume` must not carry on a run whose other files have gone.
-_RUN_FILES = (LAST, METRICS, HISTORY, LOG, PLOTS, RESOLVED_CONFIG, OPTIONS, BEST)
+_RUN_FILES = (LAST, RUN_RECORD, NEW_PRODUCTS, METRICS, HISTORY, LOG, PLOTS, RESOLVED_CONFIG, OPTIONS, BEST)
 
 
 def work_dir_of(config: Config) -> Path:

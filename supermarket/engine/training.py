@@ -10,6 +10,7 @@ from mmengine.dist import is_distributed
 
 from supermarket.compat.runner import QuietRunner
 from supermarket.engine.config_files import explaining_config_mistakes, load_config, merge_options
+from supermarket.engine.hooks.tracking import TrackingHook
 from supermarket.engine.preparation import NESTED_KEYS, prepare_config
 from supermarket.engine.run_folder import only_run_in, saved_options, work_dir_of
 from supermarket.formats.paths import absolute
@@ -24,13 +25,19 @@ class _TrainRunner(QuietRunner):
         """``RunFolderHook`` does this, once the data has proved sound and any earlier run is set aside."""
 
 
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With paths as text that holds in any folder."""
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+    for key in ("data", "weights", "replay"):
+        if str(options.get(key) or "").strip():
+            options[key] = str(absolute(str(options[key])))
+    return options
+
+
 def train(config: str | Path | Config, options: Mapping[str, Any] | None = None) -> Path:
     """Train, and return the work dir. ``options`` maps config keys, dotted if nested, to values."""
     config = config.copy() if isinstance(config, Config) else load_config(config)
-    options = {key: str(value) if isinstance(value, Path) else value for key, value in (options or {}).items()}
-    for key in ("data", "weights"):
-        if str(options.get(key) or "").strip():
-            options[key] = str(absolute(str(options[key])))
+    options = plain_options(options or {})
     merge_options(config, {key: options[key] for key in _NOT_REMEMBERED if key in options})
     work_dir = work_dir_of(config)
     if config.get("resume"):
@@ -48,7 +55,13 @@ def train(config: str | Path | Config, options: Mapping[str, Any] | None = None)
     try:
         config = prepare_config(config)
         with only_run_in(work_dir), explaining_config_mistakes():
-            _TrainRunner.from_cfg(config).train()
+            runner = _TrainRunner.from_cfg(config)
+            try:
+                runner.train()
+            finally:
+                for hook in runner.hooks:
+                    if isinstance(hook, TrackingHook):
+                        hook.finish("FAILED")  # A run that ended well has been marked by now.
     finally:
         end_log()
     if joined_here and is_distributed():

@@ -60,19 +60,19 @@ class SegmentationReport:
 
 
 def evaluate(predictor: SegmentationPredictor, split: MaskSplit) -> SegmentationReport:
-    """Compare masks at each photo's own size. The split must be in the predictor's classes."""
+    """Compare masks at each photo's own size. The split's classes must begin with the predictor's."""
     # Photos of one aspect ratio share batches.
     records = sorted(split.photos.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
     shown = set(np.linspace(0, len(records) - 1, _SAMPLE_PHOTOS).astype(int).tolist())
     found = predictor.map(record.image for record in records)
-    count, samples = len(predictor.class_names), []
+    count, samples = len(split.class_names), []
     confusion = np.zeros((count, count), np.int64)
     pairs = zip(map_in_threads(split.mask, records), found, strict=True)
     for index, (labelled, predicted) in enumerate(track(pairs, "Testing", len(records))):
         confusion += pixel_confusion(labelled, predicted.mask, count)
         if index in shown:
             samples.append((records[index], labelled, predicted.mask))
-    return SegmentationReport(predictor.class_names, confusion, len(records), samples)
+    return SegmentationReport(split.class_names, confusion, len(records), samples)
 
 
 def format_table(metrics: dict[str, Any]) -> str:

@@ -49,11 +49,17 @@ class FolderReader(Reader):
                 f"{path} is not a dataset: it has no data.yaml or COCO JSON, and no photo with a labelImg XML, "
                 "labelme JSON or YOLO text file, or a PNG mask, of the same stem."
             )
+        if self._sheets and all(sheet.unreviewed for sheet in self._sheets.values()):
+            raise UserError(
+                f"{path} holds only a model's pre-labels. Correct and save them in labelImg or labelme first."
+            )
         suffixes = {Path(str(sheet.file)).suffix.lower() for sheet in self._sheets.values()}
         self.format = " and ".join(
             [name for suffix, name in _FORMATS.items() if suffix in suffixes] + ["masks"] * bool(self._masks)
         )
-        drawn = sorted({shape.name for sheet in self._sheets.values() for shape in sheet.shapes})
+        drawn = sorted(
+            {shape.name for sheet in self._sheets.values() if not sheet.unreviewed for shape in sheet.shapes}
+        )
         names = dict.fromkeys([*listed, *drawn] if self._sheets else ())
         self._names = tuple(name for name in names if name not in (IGNORE_NAME, BACKGROUND_NAME))
         self.mask_legend = MaskLegend(listed if not self._sheets or listed[:1] == (BACKGROUND_NAME,) else ())
@@ -81,7 +87,7 @@ class FolderReader(Reader):
         if suffix == ".txt":
             # Any text file could lie here, so only one with a photo's stem is taken for labels.
             photo = self._photo_of(file, self._sheets) if self._finder.anywhere(file) else None
-            if photo and photo not in self._sheets:
+            if photo and self._is_free(photo):
                 self._sheets[photo] = read_yolo_sheet(file, self._class_list_for(file), self.findings)
             return
         if suffix == ".xml":
@@ -96,8 +102,12 @@ class FolderReader(Reader):
             self._sheets.setdefault(named, sheet)
         elif embeds and not self._finder.nearest(file):
             self._sheets[file] = sheet
-        elif photo := self._photo_of(file, self._sheets, named):
-            self._sheets.setdefault(photo, sheet)
+        elif (photo := self._photo_of(file, self._sheets, named)) and self._is_free(photo):
+            self._sheets[photo] = sheet
+
+    def _is_free(self, photo: Path) -> bool:
+        """A pre-label gives way to what someone saved in another format."""
+        return photo not in self._sheets or self._sheets[photo].unreviewed
 
     def _photo_of(
         self, file: Path, paired: dict[Path, Sheet] | dict[Path, Path], named: Path | None = None
@@ -137,7 +147,9 @@ class FolderReader(Reader):
         }
         by_split, has_splits = defaultdict(list), any(stated.values())
         for photo, split in stated.items():
-            if split or not has_splits or photo in self._sheets or photo in self._masks:
+            if self._sheets.get(photo, Sheet()).unreviewed:
+                self.findings.note("photos passed over, as nobody has reviewed their pre-labels", partial(str, photo))
+            elif split or not has_splits or photo in self._sheets or photo in self._masks:
                 by_split[split or "train"].append(photo)
             else:
                 self.findings.note("unlabelled pictures outside every split passed over", partial(str, photo))

@@ -16,6 +16,7 @@ from supermarket.formats.images import open_image
 from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
 from supermarket.formats.names import clean_name
 from supermarket.formats.paths import absolute, written_path
+from supermarket.formats.prelabels import MARK, REVIEWED_FLAG, mark_of
 from supermarket.formats.shapes import Part, Shape, encode_pixels, extent, rectangle
 from supermarket.formats.sheets import Sheet, stated_size
 from supermarket.formats.text_files import EntryPlaces, read_json
@@ -59,9 +60,10 @@ def read_labelme_file(path: Path, findings: Findings) -> LabelmeFile | None:
             objects[key] = Shape(name, extent([part]), () if kind == "rectangle" else (part,), at=index)
     named = document.get("imagePath")
     named_photo = absolute(path.parent / written_path(named)) if isinstance(named, str) else None
-    return LabelmeFile(
-        Sheet(path, list(objects.values()), place, size_wh), named_photo, bool(document.get("imageData"))
-    )
+    ticked = isinstance(flags := document.get("flags"), dict) and flags.get(REVIEWED_FLAG)
+    unreviewed = MARK in document and not ticked and document[MARK] == mark_of(objects.values())
+    sheet = Sheet(path, list(objects.values()), place, size_wh, unreviewed=unreviewed)
+    return LabelmeFile(sheet, named_photo, bool(document.get("imageData")))
 
 
 def _part_of(kind: str, entry: dict[str, Any], size_wh: tuple[int, int], path: Path) -> Part:

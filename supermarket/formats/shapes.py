@@ -26,6 +26,11 @@ class Shape(NamedTuple):
     crowd: bool = False
     at: int = 0
 
+    def as_values(self) -> list[Any]:
+        """What was drawn, in plain values that are equal however a tool wrote its numbers."""
+        drawn = [part if isinstance(part, dict) else np.round(part + 0.0, 2).tolist() for part in self.parts]
+        return [self.name, drawn or [round(float(edge), 2) for edge in self.box]]
+
 
 def _run_lengths() -> Any:
     from hotcoco import mask  # A store's device predicts without it.

@@ -27,6 +27,7 @@ class Sheet(NamedTuple):
     place: Callable[[int], str] = str
     stated_wh: tuple[int, int] = (0, 0)
     normalised: bool = False
+    unreviewed: bool = False
 
 
 def stated_size(width: object, height: object, where: object) -> tuple[int, int]:

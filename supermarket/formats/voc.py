@@ -7,6 +7,7 @@ from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.limits import read_limited
 from supermarket.formats.names import clean_name
+from supermarket.formats.prelabels import MARK, mark_of
 from supermarket.formats.shapes import Shape
 from supermarket.formats.sheets import Sheet, stated_size
 from supermarket.formats.text_files import EntryPlaces
@@ -36,4 +37,5 @@ def read_voc_sheet(path: Path, findings: Findings) -> Sheet | None:
             findings.error(f"{place(index)}: the object has no name.")
     size = root.find("size")
     stated_wh = (0, 0) if size is None else stated_size(size.findtext("width"), size.findtext("height"), path)
-    return Sheet(path, shapes, place, stated_wh)
+    unreviewed = root.findtext(MARK) is not None and root.findtext(MARK) == mark_of(shapes)
+    return Sheet(path, shapes, place, stated_wh, unreviewed=unreviewed and root.get("verified") != "yes")

@@ -1,13 +1,16 @@
 """The bundle format: a back end's files and ``bundle.json``, side by side."""
 
+import contextlib
 import hashlib
 import json
-from dataclasses import dataclass, field
+import shutil
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from supermarket import __version__
 from supermarket.errors import UserError
+from supermarket.files import replacing, sha256_of, write_json
 from supermarket.formats.limits import read_limited
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.letterbox import PAD_VALUE
@@ -16,14 +19,6 @@ from supermarket.runtime.predictor import TrainingData, check_img_size
 FORMAT, FORMAT_VERSION = "supermarket-bundle", 1
 MANIFEST = "bundle.json"
 INPUT, LOGITS, DETECTIONS = "images", "logits", "detections"
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def is_bundle(path: Path) -> bool:
@@ -67,6 +62,19 @@ class Bundle:
     @property
     def size_bytes(self) -> int:
         return sum(path.stat().st_size for path in [self.folder / MANIFEST, *map(self.path, self.files)])
+
+    def copied_to(self, folder: Path) -> "Bundle":
+        """Files are named by their contents, so writing ``bundle.json`` replaces an earlier bundle in one step."""
+        earlier, names = _files_listed_in(folder), {file["name"] for file in self.files.values()}
+        try:
+            for name in names:
+                with replacing(folder / name) as scratch:
+                    shutil.copyfile(self.folder / name, scratch)
+            write_json(folder / MANIFEST, self.to_dict())
+        finally:
+            for name in (earlier | names) - _files_listed_in(folder):
+                (folder / name).unlink(missing_ok=True)
+        return replace(self, folder=folder)
 
     def _network_sha256(self) -> str:
         """Covers what is tied to the weights. Class names and the host's thresholds are the user's to edit."""
@@ -173,3 +181,9 @@ class Bundle:
             float_layers=tuple(stored.get("float_layers", ())),
             **detector,
         )
+
+
+def _files_listed_in(folder: Path) -> set[str]:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {Path(file["name"]).name for file in json.loads((folder / MANIFEST).read_bytes())["files"].values()}
+    return set()

@@ -27,7 +27,8 @@ def _detect(runner: RunnerPool, pixels: np.ndarray, protocol: Protocol) -> list[
 
 def settings_of(bundle: Bundle) -> dict[str, Any]:
     names = ("class_names", "img_size", "stride", "input_wh", "batch_size", "trained_on")
-    return {"rounds_pixels": bool(bundle.int8_layers), **{name: getattr(bundle, name) for name in names}}
+    derived = {"rounds_pixels": bool(bundle.int8_layers), "origin": bundle.source.get("origin", {})}
+    return derived | {name: getattr(bundle, name) for name in names}
 
 
 def _segment(runner: RunnerPool, pixels: np.ndarray) -> np.ndarray:

@@ -83,6 +83,12 @@ class LiveFrames:
         self._changed, self._stopped = threading.Condition(), threading.Event()
         self.failures: list[str] = []
 
+    def stop(self) -> None:
+        """Ends ``frames``, from any thread."""
+        with self._changed:
+            self._stopped.set()
+            self._changed.notify_all()
+
     def frames(self) -> Generator[Frame, None, None]:
         readers = [threading.Thread(target=self._read, args=[stream], daemon=True) for stream in self._streams]
         for reader in readers:
@@ -98,9 +104,7 @@ class LiveFrames:
                     self._changed.notify_all()
                 yield frame
         finally:
-            with self._changed:
-                self._stopped.set()
-                self._changed.notify_all()
+            self.stop()
             for reader in readers:
                 reader.join(_TIMEOUT_MS / 1000 + 1)
 

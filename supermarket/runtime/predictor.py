@@ -83,6 +83,7 @@ class Predictor(ABC, Generic[Result]):
     tta: bool = False
     tile: int | None = None
     trained_on: TrainingData = field(default_factory=TrainingData)
+    origin: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_img_size(self.img_size)

@@ -14,14 +14,19 @@ from supermarket.runtime.predictor import Predictor
 from supermarket.runtime.views import View, scaled_window
 
 TTA_SCALES = (0.5, 1, 1.5)
+_SAMPLED_SIDE = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """``mask`` has the upright original's size, and its values index ``class_names``."""
+    """``mask`` has the upright original's size, and its values index ``class_names``.
+
+    ``confidence`` is the chosen class's mean probability, over a sample of the pixels of one plain pass.
+    """
 
     mask: np.ndarray
     class_names: tuple[str, ...]
+    confidence: float | None = None
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{name} {share:.1%}" for name, share in self.shares().items())
@@ -77,7 +82,9 @@ class SegmentationPredictor(Predictor[Segmentation]):
     def merge(self, size_wh: tuple[int, int], outputs: Iterator[tuple[View, np.ndarray]]) -> Segmentation:
         view, logits = first = next(outputs)
         if not self.tta and view.window == (0, 0, *size_wh):
-            return Segmentation(mask_of_logits(logits, view.letterbox), self.class_names)
+            sample = logits[:, :: -(-logits.shape[1] // _SAMPLED_SIDE), :: -(-logits.shape[2] // _SAMPLED_SIDE)]
+            confidence = float((1 / np.exp(sample - sample.max(axis=0)).sum(axis=0)).mean())
+            return Segmentation(mask_of_logits(logits, view.letterbox), self.class_names, confidence)
         # Votes are gathered at the finest scale that the network saw, or the photo's own if that is coarser.
         zoom = min(1, self.img_size * max(self.scales) / max(view.letterbox.original_wh))
         canvas_wh = scaled_size(size_wh, round(max(size_wh) * zoom))

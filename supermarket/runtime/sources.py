@@ -44,6 +44,19 @@ class Stream:
 Source = Path | Stream
 
 
+def stream_named(text: str) -> Stream | None:
+    """The stream, if ``text`` is a URL or a camera's number."""
+    if camera := _CAMERA.fullmatch(text):
+        return Stream(int(camera[1]))
+    if not (url := _URL.fullmatch(text.strip())):
+        return None
+    scheme = url[1].lower()
+    stream = Stream(scheme + text.strip()[len(scheme) :])
+    if scheme not in _SCHEMES:
+        raise UserError(f"{stream.name} is not a stream that can be read: those start with {', '.join(_SCHEMES)}.")
+    return stream
+
+
 def is_video(source: Source) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in VIDEO_SUFFIXES
 
@@ -77,11 +90,7 @@ def _listed_in(listing: Path, skip_folders: Sequence[Path]) -> list[Source]:
 def _found(text: str, start: Path, skip_folders: Sequence[Path]) -> Sequence[Source]:
     if not text.strip():
         raise UserError("The source is empty. Give a photo, a video, a folder, a quoted glob, a camera or a URL.")
-    if url := _URL.fullmatch(text.strip()):
-        scheme = url[1].lower()
-        stream = Stream(scheme + text.strip()[len(scheme) :])
-        if scheme not in _SCHEMES:
-            raise UserError(f"{stream.name} is not a stream that can be read: those start with {', '.join(_SCHEMES)}.")
+    if _URL.fullmatch(text.strip()) and (stream := stream_named(text)):
         return [stream]
     pattern = Path(text).expanduser()
     path = absolute(start / pattern)
@@ -89,8 +98,8 @@ def _found(text: str, start: Path, skip_folders: Sequence[Path]) -> Sequence[Sou
         return [path]
     if path.is_dir():
         files = [folder / name for folder, names in walk(path) for name in names]
-    elif camera := _CAMERA.fullmatch(text):
-        return [Stream(int(camera[1]))]
+    elif stream := stream_named(text):
+        return [stream]
     else:
         files = sorted(absolute(start / match) for match in glob.glob(str(pattern), root_dir=start, recursive=True))
         if not files:

@@ -7,3 +7,8 @@ schedules = dict(
 )
 
 default_hooks = dict(anchors=dict(type="AutoAnchorHook", least_recall=0.98), checkpoint=dict(metric="mAP"))
+search = dict(
+    box_weight=dict(key="model.bbox_head.loss_bbox.loss_weight", spread=8),
+    class_weight=dict(key="model.bbox_head.loss_cls.loss_weight", spread=8),
+    mosaic=dict(key="augmentations.Mosaic.prob", spread=4, most=1),
+)

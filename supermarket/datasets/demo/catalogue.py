@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from supermarket.errors import UserError
+
 Rgb = tuple[int, int, int]
 
 
@@ -47,3 +51,14 @@ CATALOGUE = (
     Product("shampoo", "bottle", (28, 70), PINK, WHITE),
     Product("honey", "jar", (32, 46), YELLOW, BROWN),
 )
+_LAUNCH_SHARE = 0.3
+
+
+def shelf_shares(products: int = len(CATALOGUE), launched: int = 0) -> np.ndarray:
+    """How often each of the first ``products`` is stocked: a long tail, in which the last ``launched`` stand out."""
+    if not 0 <= launched < products <= len(CATALOGUE):
+        raise UserError(f"The demo store stocks 1 to {len(CATALOGUE)} products, and launches fewer than it stocks.")
+    shares = 1 / np.arange(1, products + 1) ** 0.9
+    if launched:
+        shares[-launched:] = shares[:-launched].sum() * _LAUNCH_SHARE / (1 - _LAUNCH_SHARE) / launched
+    return shares / shares.sum()

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import find_objects
 
-from supermarket.datasets.demo.catalogue import CATALOGUE
+from supermarket.datasets.demo.catalogue import CATALOGUE, shelf_shares
 from supermarket.datasets.demo.packs import pack_picture
 
 GOODS, SHELF, GAP, HAND = range(4)
@@ -15,7 +15,7 @@ WIDTH, HEIGHT = 640, 480
 FEWEST_ITEMS = 30
 # A pack of which a hand leaves less than this in view gets no box.
 _LEAST_VISIBLE = 0.3
-_POPULARITY = 1 / np.arange(1, len(CATALOGUE) + 1) ** 0.9
+_USUAL_SHARES = shelf_shares()
 _SKIN_BGR = ((165, 195, 240), (130, 170, 220), (90, 130, 185), (55, 80, 125))
 
 
@@ -33,15 +33,15 @@ class Scene:
     places: np.ndarray
 
 
-def draw_scene(random: np.random.Generator, tilt_degrees: float = 0) -> Scene:
-    while len((scene := _Painter(random).paint(tilt_degrees)).labels) < FEWEST_ITEMS:
+def draw_scene(random: np.random.Generator, tilt_degrees: float = 0, shares: np.ndarray = _USUAL_SHARES) -> Scene:
+    while len((scene := _Painter(random, shares).paint(tilt_degrees)).labels) < FEWEST_ITEMS:
         pass
     return scene
 
 
 class _Painter:
-    def __init__(self, random: np.random.Generator) -> None:
-        self.random = random
+    def __init__(self, random: np.random.Generator, shares: np.ndarray) -> None:
+        self.random, self.shares = random, shares
         self.image = np.empty((HEIGHT, WIDTH, 3), np.uint8)
         self.mask = np.full((HEIGHT, WIDTH), SHELF, np.uint8)
         self.item_ids = np.zeros((HEIGHT, WIDTH), np.int16)
@@ -90,7 +90,7 @@ class _Painter:
         self.image[floor : floor + rail] = frame
         x, after_gap = left + 2, False
         while x < right:
-            label = int(random.choice(len(CATALOGUE), p=_POPULARITY / _POPULARITY.sum()))
+            label = int(random.choice(len(self.shares), p=self.shares))
             product = CATALOGUE[label]
             zoom = scale * random.uniform(0.94, 1.06)
             width, height = (round(side * zoom) for side in product.size_wh)

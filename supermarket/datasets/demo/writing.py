@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 
 from supermarket import __version__
-from supermarket.datasets.demo.catalogue import CATALOGUE
+from supermarket.datasets.demo.catalogue import CATALOGUE, shelf_shares
 from supermarket.datasets.demo.scene import HEIGHT, WIDTH, draw_scene
 from supermarket.files import replacing
 from supermarket.formats.images import write_image
@@ -20,14 +20,22 @@ _SPLITS = ("train", "val")
 _FILE_PREFIX = "demo_"
 
 
-def write_demo_store(folder: Path, train_photos: int = 400, val_photos: int = 60, seed: int = 0) -> Path:
+def write_demo_store(
+    folder: Path,
+    train_photos: int = 400,
+    val_photos: int = 60,
+    seed: int = 0,
+    products: int = len(CATALOGUE),
+    launched: int = 0,
+) -> Path:
     """Draw the store into ``folder``, unless it is already there, and return its ``data.yaml``."""
     counts = dict(zip(_SPLITS, (train_photos, val_photos), strict=True))
+    shares = shelf_shares(products, launched)
     description = {
         **{split: f"images/{split}" for split in _SPLITS},
-        "names": [product.name for product in CATALOGUE],
+        "names": [product.name for product in CATALOGUE[:products]],
         "mask_names": list(SHELF_CLASSES),
-        "generated": {"by": f"supermarket {__version__}", "seed": seed, "photos": counts},
+        "generated": {"by": f"supermarket {__version__}", "seed": seed, "photos": counts, "launched": launched},
     }
     path, text = folder / "data.yaml", yaml.safe_dump(description, sort_keys=False)
     if path.exists() and path.read_text() == text:
@@ -35,7 +43,7 @@ def write_demo_store(folder: Path, train_photos: int = 400, val_photos: int = 60
     # data.yaml goes first and comes back last, so that its presence vouches for the rest.
     for stale in [path, *folder.glob(f"*/*/{_FILE_PREFIX}*")]:
         stale.unlink(missing_ok=True)
-    photos = [(folder, split, index, seed) for split, count in counts.items() for index in range(count)]
+    photos = [(folder, split, index, seed, shares) for split, count in counts.items() for index in range(count)]
     for _ in track(map_in_threads(lambda photo: _write_photo(*photo), photos), "Drawing the demo store", len(photos)):
         pass
     with replacing(path) as scratch:
@@ -43,8 +51,8 @@ def write_demo_store(folder: Path, train_photos: int = 400, val_photos: int = 60
     return path
 
 
-def _write_photo(folder: Path, split: str, index: int, seed: int) -> None:
-    scene = draw_scene(np.random.default_rng([seed, _SPLITS.index(split), index]))
+def _write_photo(folder: Path, split: str, index: int, seed: int, shares: np.ndarray) -> None:
+    scene = draw_scene(np.random.default_rng([seed, _SPLITS.index(split), index]), shares=shares)
     stem = f"{_FILE_PREFIX}{split}_{index:05d}"
     write_image(folder / "images" / split / f"{stem}.jpg", scene.image)
     write_image(folder / "masks" / split / f"{stem}.png", scene.mask)

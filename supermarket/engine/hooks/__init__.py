@@ -3,8 +3,10 @@
 from supermarket.engine.hooks.averaging import WeightAverageHook
 from supermarket.engine.hooks.checkpointing import SafeCheckpointHook
 from supermarket.engine.hooks.course import CloseMosaicHook, EpochSeedHook, FiniteLossHook, PatienceHook
+from supermarket.engine.hooks.new_products import OldAndNewHook
 from supermarket.engine.hooks.reporting import ReportHook, RunFolderHook
 from supermarket.engine.hooks.start import AutoAnchorHook, ClassWeightHook, StartingWeightsHook
+from supermarket.engine.hooks.tracking import TrackingHook
 
 __all__ = [
     "AutoAnchorHook",
@@ -12,10 +14,12 @@ __all__ = [
     "CloseMosaicHook",
     "EpochSeedHook",
     "FiniteLossHook",
+    "OldAndNewHook",
     "PatienceHook",
     "ReportHook",
     "RunFolderHook",
     "SafeCheckpointHook",
     "StartingWeightsHook",
+    "TrackingHook",
     "WeightAverageHook",
 ]

@@ -81,6 +81,7 @@ class SafeCheckpointHook(Hook):
         )
         weights, names = state.pop("state_dict"), class_names_of(runner)
         checkpoint = Checkpoint(model, weights, names, dataset.img_size, self.conf, trained_on, runner.epoch)
+        checkpoint.origin = state.pop("origin", {})
         # best.pth goes first: a kill between the two repeats this epoch, whereas the other order would lose it.
         if self.best_score is None or self.best_epoch == runner.epoch:
             checkpoint.save(Path(runner.work_dir, BEST))

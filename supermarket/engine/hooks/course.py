@@ -79,6 +79,10 @@ class PatienceHook(Hook):
             self._stop_if_stale(runner)
 
 
+class DivergedError(UserError):
+    pass
+
+
 @HOOKS.register_module()
 class FiniteLossHook(Hook):
     """Stops the run at a NaN or infinity, before it can reach a checkpoint."""
@@ -96,7 +100,7 @@ class FiniteLossHook(Hook):
 
     def _stop(self, runner: Runner, subject: str) -> None:
         kept = f"{runner.work_dir}/{LAST} still holds epoch {runner.epoch}" if runner.epoch else "No epoch was finished"
-        raise UserError(
+        raise DivergedError(
             f"{subject} turned NaN or infinite in epoch {runner.epoch + 1}. {kept}. Try --resume with "
             "--cfg-options precision=float32 or a lower optim_wrapper.optimizer.lr."
         )

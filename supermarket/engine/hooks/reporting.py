@@ -25,6 +25,7 @@ from supermarket.formats.images import write_image
 from supermarket.messages import end_log, write_log_to
 from supermarket.progress import Progress
 from supermarket.registry import HOOKS
+from supermarket.tracking.run_record import RUN_RECORD
 
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_PLOTS = 120
@@ -49,6 +50,8 @@ class RunFolderHook(Hook):
             weights = Path(runner.cfg.get("weights") or "")
             if weights.parent == work_dir and not weights.exists():
                 runner.cfg.weights = options["weights"] = str(earlier / weights.name)
+        if not runner.cfg.get("resume_from"):
+            (work_dir / RUN_RECORD).unlink(missing_ok=True)  # Of a run that finished no epoch.
         write_json(work_dir / run_folder.OPTIONS, options)
         with replacing(work_dir / run_folder.RESOLVED_CONFIG) as scratch:
             scratch.write_text(runner.cfg.pretty_text, encoding="utf-8")
@@ -58,6 +61,8 @@ class RunFolderHook(Hook):
     def after_train(self, runner: Runner) -> None:
         if self.score:
             self._score(runner)
+
+    def after_run(self, runner: Runner) -> None:
         end_log()
 
     def _score(self, runner: Runner) -> None:

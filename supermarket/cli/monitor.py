@@ -1,0 +1,34 @@
+"""Watch cameras or folders with a bundle: latency, drift, frames for review, alarms and Prometheus metrics."""
+
+from argparse import ArgumentParser, Namespace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("settings", metavar="FILE.yaml", help="see docs/store.md")
+    parser.add_argument("--once", action="store_true", help="go through the folders' new photos, and end")
+    parser.add_argument(
+        "--relearn", action="store_true", help="take the next frames as usual, as after moving a camera"
+    )
+    parser.add_argument("--status", action="store_true", help="only print the history's summary")
+
+
+def run(arguments: Namespace) -> None:
+    import json
+    import signal
+    import threading
+
+    from supermarket.memory import keep_freed_memory
+    from supermarket.monitor.service import monitor, summary_of
+    from supermarket.monitor.settings import read_settings
+
+    settings, stop = read_settings(arguments.settings), threading.Event()
+    if arguments.status:
+        print(json.dumps(summary_of(settings), indent=2))
+        return
+    keep_freed_memory()
+    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        print(json.dumps(monitor(settings, stop, arguments.once, arguments.relearn), indent=2))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

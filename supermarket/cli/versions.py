@@ -1,0 +1,116 @@
+"""Keep models as numbered versions in MLflow: promote one that is no worse, roll back, trace one to its run."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from supermarket import load
+from supermarket.cli.common import DATA_HELP, MODEL_HELP
+from supermarket.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    parsers = {}
+    for action in (add, promote, rollback, fetch, show, trace, log):
+        parsers[action] = actions.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
+        parsers[action].set_defaults(run=action)
+        if action not in (trace, log):
+            parsers[action].add_argument("name", help="of the model, such as shelf")
+    for action in (add, trace):
+        parsers[action].add_argument("model", help=MODEL_HELP)
+    parsers[promote].add_argument("model", help="a version's number, or a checkpoint or bundle to add first")
+    parsers[promote].add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: the candidate's own")
+    parsers[promote].add_argument("--split", default="val", help="train, val (default), test or all")
+    parsers[promote].add_argument("--retired", nargs="+", default=[], metavar="CLASS", help="that it may lack")
+    parsers[fetch].add_argument("number", type=int, nargs="?", help="default: the current version")
+    for action in (promote, rollback, fetch):
+        parsers[action].add_argument("--to", metavar="PATH", required=action is fetch, help="where the model is put")
+    parsers[log].add_argument("work_dir")
+
+
+def run(arguments: Namespace) -> None:
+    arguments.run(arguments)
+
+
+@contextmanager
+def _versions(arguments: Namespace) -> Iterator[Any]:
+    """Afterwards, ``--to`` gets the version that was asked for, or else the current one."""
+    from supermarket.formats.paths import absolute
+    from supermarket.tracking.store import opened_store
+    from supermarket.tracking.versions import Versions
+
+    with opened_store() as store:
+        yield (versions := Versions(store, arguments.name))
+        if vars(arguments).get("to"):
+            versions.fetch(vars(arguments).get("number"), absolute(arguments.to))
+
+
+def add(arguments: Namespace) -> None:
+    """Store a checkpoint or a bundle as the next version."""
+    from supermarket.formats.paths import absolute
+
+    with _versions(arguments) as versions:
+        versions.add(absolute(arguments.model))
+
+
+def promote(arguments: Namespace) -> None:
+    """Make a version current, if it scores no lower than the current one on the same data."""
+    from supermarket.formats.paths import absolute
+
+    with _versions(arguments) as versions:
+        number = int(arguments.model) if arguments.model.isdecimal() else versions.add(absolute(arguments.model))
+        versions.promote(number, arguments.data, arguments.split, arguments.retired)
+
+
+def rollback(arguments: Namespace) -> None:
+    """Make the version current that was so before."""
+    with _versions(arguments) as versions:
+        versions.roll_back()
+
+
+def fetch(arguments: Namespace) -> None:
+    """Copy a version out of the store."""
+    with _versions(arguments):
+        pass
+
+
+def show(arguments: Namespace) -> None:
+    """List the versions, with their runs and latest scores."""
+    with _versions(arguments) as versions:
+        found, current = versions.all(), versions.current()
+    for number, version in found.items():
+        parts = [
+            version.tags["kind"],
+            f"run {version.tags.get('run', 'unknown')}",
+            version.tags.get("score", "not scored"),
+        ]
+        logger.info("%s %d: %s", "*" if number == current else " ", number, ", ".join(parts))
+
+
+def trace(arguments: Namespace) -> None:
+    """Name the run, git commit and data version that a checkpoint or bundle came from."""
+    from supermarket.tracking.store import opened_store, store_name
+
+    model = load(arguments.model)
+    if not model.origin:
+        raise UserError(f"{arguments.model} does not say which run made it. Models from release 0.4.0 on do.")
+    for name, value in {**model.origin, "data": model.trained_on.path}.items():
+        logger.info("%s: %s", name, value or "unknown")
+    with opened_store() as store:
+        found = store.run_tagged(model.origin["run"])
+    logger.info("MLflow run: %s", f"{found.info.run_id} ({found.info.run_name})" if found else f"not in {store_name()}")
+
+
+def log(arguments: Namespace) -> None:
+    """Send a work dir to MLflow, such as after an outage."""
+    from supermarket.formats.paths import absolute
+    from supermarket.tracking.sending import copy_run
+    from supermarket.tracking.store import opened_store
+
+    with opened_store() as store:
+        logger.info("MLflow run: %s", copy_run(store, absolute(arguments.work_dir)))

@@ -1,0 +1,114 @@
+"""The monitor's history: one SQLite file that a kill leaves whole."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from supermarket.errors import UserError
+from supermarket.monitor.signals import Signals
+
+FORMAT_VERSION = 1
+_MOST_EVENTS, _FRAMES_BETWEEN_PRUNINGS, _SUMMARISED_FRAMES = 100_000, 100, 1000
+_TABLES = f"""
+BEGIN;
+CREATE TABLE frames (
+    id INTEGER PRIMARY KEY, time REAL NOT NULL, source TEXT NOT NULL, model TEXT NOT NULL, photo TEXT, error TEXT,
+    milliseconds REAL, brightness REAL, contrast REAL, sharpness REAL, confidence REAL, objects REAL
+);
+CREATE TABLE events (id INTEGER PRIMARY KEY, time REAL NOT NULL, kind TEXT NOT NULL, source TEXT, details TEXT);
+CREATE TABLE seen (source TEXT, file BLOB, modified INTEGER, PRIMARY KEY (source, file)) WITHOUT ROWID;
+CREATE TABLE state (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class History:
+    """Changes last once ``commit`` is called, all or none. Freed pages are reused, so the file stops growing."""
+
+    def __init__(self, path: Path, most_frames: int) -> None:
+        self.most_frames = most_frames
+        try:
+            self._database = sqlite3.connect(path)
+            (version,) = self._database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade supermarket."
+                )
+            # A power cut can then cost the latest frames, but never the file.
+            self._database.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _TABLES * (not version)
+            )
+        except sqlite3.Error as error:
+            raise UserError(f"Cannot open the history {path}: {error}. Move it away to start a new one.") from error
+
+    def add_frame(self, source: str, model: str, photo: str | None, milliseconds: float, signals: Signals) -> None:
+        self._add_frame(source, model, photo, None, milliseconds, *signals[:4], float(signals.mix.sum()))
+
+    def add_error(self, source: str, model: str, photo: str | None, error: str) -> None:
+        self._add_frame(source, model, photo, storable(error), *[None] * 6)
+
+    def _add_frame(self, *row: object) -> None:
+        added = self._database.execute("INSERT INTO frames VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?)", (time.time(), *row))
+        if added.lastrowid and added.lastrowid % _FRAMES_BETWEEN_PRUNINGS == 0:
+            self._database.execute("DELETE FROM frames WHERE id <= ?", [added.lastrowid - self.most_frames])
+
+    def add_event(self, kind: str, source: str | None, **details: Any) -> None:
+        row = (time.time(), kind, source, json.dumps(details))
+        added = self._database.execute("INSERT INTO events VALUES (NULL,?,?,?,?)", row)
+        self._database.execute("DELETE FROM events WHERE id <= ?", [(added.lastrowid or 0) - _MOST_EVENTS])
+
+    def seen_in(self, source: str) -> dict[bytes, int]:
+        return dict(self._database.execute("SELECT file, modified FROM seen WHERE source = ?", [source]))
+
+    def mark_seen(self, source: str, file: bytes, modified: int) -> None:
+        self._database.execute("REPLACE INTO seen VALUES (?,?,?)", (source, file, modified))
+
+    def forget_seen(self, source: str, files: Sequence[bytes]) -> None:
+        self._database.executemany("DELETE FROM seen WHERE source = ? AND file = ?", [(source, file) for file in files])
+
+    def get(self, name: str, default: Any = None) -> Any:
+        row = self._database.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
+        return default if row is None else json.loads(row[0])
+
+    def set(self, name: str, value: Any) -> None:
+        self._database.execute("REPLACE INTO state VALUES (?,?)", (name, json.dumps(value)))
+
+    def commit(self) -> None:
+        self._database.commit()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def summary(self) -> dict[str, Any]:
+        """Latency, throughput and errors of the latest frames, and where the service stands."""
+        query = "SELECT id, time, milliseconds FROM frames ORDER BY id DESC LIMIT ?"
+        rows = self._database.execute(query, [_SUMMARISED_FRAMES]).fetchall()
+        times = [milliseconds for _, _, milliseconds in rows if milliseconds is not None]
+        seconds = rows[0][1] - rows[-1][1] if rows else 0
+        return {
+            "model": self.get("model"),
+            "frames": rows[0][0] if rows else 0,
+            "latest": {
+                "frames": len(rows),
+                "errors": len(rows) - len(times),
+                "frames_per_second": round((len(rows) - 1) / seconds, 2) if seconds > 0 else None,
+                "latency_ms": {
+                    f"p{rank}": round(float(np.percentile(times, rank)), 2) for rank in (50, 95, 99) if times
+                },
+            },
+            "anomalies": self.get("anomalies", {}),
+            "last_alarm": self.get("alarm", {}).get("time"),
+            "review": self.get("review"),
+        }
+
+
+def storable(text: str) -> str:
+    """SQLite refuses the stand-ins that Python reads a file name's stray bytes as."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,160 @@
+"""The monitor's loop."""
+
+import logging
+import sqlite3
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from supermarket.errors import UserError
+from supermarket.evaluation.comparing import Standing
+from supermarket.monitor.alarms import Alarms
+from supermarket.monitor.channel import Channel
+from supermarket.monitor.drift import ANOMALIES, LOW_SCORE
+from supermarket.monitor.endpoint import Endpoint
+from supermarket.monitor.feeds import CameraFeed, FolderFeed
+from supermarket.monitor.history import History
+from supermarket.monitor.model_slot import ModelSlot
+from supermarket.monitor.review import ReviewFolder
+from supermarket.monitor.settings import Settings
+
+logger = logging.getLogger(__name__)
+HISTORY, REVIEW = "history.sqlite", "review"
+_SECONDS_BETWEEN_CHORES, _SECONDS_BETWEEN_REVIEW_SCANS, _IDLE_S = 1, 30, 0.02
+
+
+def monitor(
+    settings: Settings, stop: threading.Event | None = None, once: bool = False, relearn: bool = False
+) -> dict[str, Any]:
+    """Watch until ``stop`` is set or, with ``once``, until the folders hold no new photo. Returns the summary."""
+    sources, state = {name: settings.source(name) for name in settings.sources}, settings.path(settings.state)
+    if once and not all(isinstance(source, Path) for source in sources.values()):
+        raise UserError("--once is for folders: a camera never runs out of frames.")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(state / ".lock", timeout=0))
+        except Timeout:
+            raise UserError(f"Another monitor is using {state}. Stop it, or set another state.") from None
+        history = stack.enter_context(closing(History(state / HISTORY, settings.history_frames)))
+        try:
+            service = _Service(settings, history, stack)
+            for name, source in sources.items():
+                if relearn:
+                    history.set(f"usual {name}", None)
+                feed = (
+                    FolderFeed(name, source, history, state)
+                    if isinstance(source, Path)
+                    else CameraFeed(source, settings.every_seconds)
+                )
+                service.add(name, stack.enter_context(closing(feed)))
+            service.run(stop or threading.Event(), once)
+            return history.summary()
+        except sqlite3.Error as error:
+            raise UserError(f"Cannot write the history {state / HISTORY}: {error}.") from error
+
+
+def summary_of(settings: Settings) -> dict[str, Any]:
+    """What the history says, whether or not the service is running."""
+    path = settings.path(settings.state) / HISTORY
+    if not path.exists():
+        raise UserError(f"{path} does not exist: this monitor has not run yet.")
+    with closing(History(path, settings.history_frames)) as history:
+        return history.summary()
+
+
+class _Service:
+    def __init__(self, settings: Settings, history: History, stack: ExitStack) -> None:
+        self._settings, self._history, self._slot = settings, history, ModelSlot(settings, history)
+        self._endpoint = stack.enter_context(closing(Endpoint(settings.host, settings.port, settings.sources)))
+        self._alarms = stack.enter_context(closing(Alarms(settings.alarm, history, settings.folder)))
+        self._review = ReviewFolder(settings.path(settings.state) / REVIEW, settings.review)
+        self._scorer = stack.enter_context(ThreadPoolExecutor(1))
+        self._scoring: tuple[str, Future[Standing]] | None = None
+        self._scored: object = None
+        self._channels: list[Channel] = []
+        self._anomalies: dict[str, list[str]] = history.get("anomalies", {})
+        self._next_chores = self._next_review_scan = 0.0
+
+    def add(self, name: str, feed: FolderFeed | CameraFeed) -> None:
+        parts = (self._slot, self._history, self._review, self._endpoint)
+        self._channels.append(Channel(name, feed, self._settings.window, *parts))
+
+    def run(self, stop: threading.Event, once: bool) -> None:
+        logger.info("Watching %s. See %s/metrics and /health.", ", ".join(self._settings.sources), self._endpoint.url)
+        is_open = True
+        while not stop.is_set():
+            if time.monotonic() >= self._next_chores:
+                is_open = once or self._settings.is_open(datetime.now().time())
+                self._do_chores(is_open)
+            worked = False
+            for channel in self._channels:
+                worked |= channel.step() if is_open else channel.skip()
+                if channel.has_news():
+                    self._next_chores = 0
+            if once and not worked:
+                break
+            if not worked:
+                stop.wait(_IDLE_S)
+        self._follow_review(wait=True)
+        for channel in self._channels:
+            channel.save()
+        self._do_chores(is_open)
+
+    def _do_chores(self, is_open: bool) -> None:
+        self._next_chores = time.monotonic() + _SECONDS_BETWEEN_CHORES
+        if not self._scoring and self._slot.refresh():  # Scoring still needs the old bundle's files.
+            self._next_review_scan = 0
+            for channel in self._channels:
+                channel.save()
+                channel.follow_model()
+        self._follow_review()
+        if is_open:
+            self._note_anomalies()
+            context = {"model": self._history.get("model"), "review_folder": str(self._review.folder)}
+            self._endpoint.alarms.inc(self._alarms.update(self._anomalies, context))
+        for channel in self._channels:
+            channel.publish()
+        self._history.commit()
+        self._endpoint.publish(self._history.summary())
+
+    def _note_anomalies(self) -> None:
+        now = {channel.name: kinds for channel in self._channels if (kinds := channel.anomalies())}
+        review, least = self._history.get("review"), self._settings.review.least_score
+        if review and least and review["model"] == self._slot.name and review["score"] < least:
+            now.setdefault(REVIEW, []).append(LOW_SCORE)
+        for source in {*now, *self._anomalies}:
+            for kind in sorted({*now.get(source, ())} ^ {*self._anomalies.get(source, ())}):
+                began = kind in now.get(source, ())
+                logger.warning("%s: %s.", source, ANOMALIES[kind] if began else f"{kind} is over")
+                self._history.add_event("anomaly_began" if began else "anomaly_ended", source, anomaly=kind)
+        if now != self._anomalies:
+            self._anomalies = now
+            self._history.set("anomalies", now)
+
+    def _follow_review(self, wait: bool = False) -> None:
+        """Score the corrected frames, beside the loop, whenever they or the model have changed."""
+        if not self._scoring and time.monotonic() >= self._next_review_scan:
+            self._next_review_scan = time.monotonic() + _SECONDS_BETWEEN_REVIEW_SCANS
+            corrected = self._review.corrected()
+            if not corrected:
+                self._history.set("review", None)
+            elif (self._slot.name, corrected) != self._scored:
+                self._scoring = self._slot.name, self._scorer.submit(self._review.score, self._slot.predictor)
+            self._scored = (self._slot.name, corrected)
+        if self._scoring and (wait or self._scoring[1].done()):
+            (model, scoring), self._scoring = self._scoring, None
+            try:
+                standing = scoring.result()
+            except (UserError, OSError) as error:
+                logger.error("The corrected frames cannot be scored: %s", error)
+                return
+            review = {"model": model, "metric": standing.metric, "score": standing.score, "photos": standing.photos}
+            logger.info("%(metric)s is %(score).3f on %(photos)d corrected frames.", review)
+            self._history.add_event("score", None, **review, per_class=standing.by_class)
+            self._history.set("review", review)

@@ -1,0 +1,47 @@
+"""The few numbers that are kept of each frame."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from supermarket.runtime import Detections, Segmentation
+from supermarket.runtime.letterbox import Letterbox
+
+# Unfamiliar products show mostly in boxes too weak to be counted.
+LEAST_SCORE = 0.25
+_MEASURED_ROWS = 64
+
+
+class Signals(NamedTuple):
+    """``contrast`` is relative to brightness and ``sharpness`` to contrast, so each fault moves one of them.
+
+    ``mix`` has each class's boxes, or its share of the pixels. A detector's ``confidence`` is the mean of its
+    scores from ``LEAST_SCORE`` up, each weighted by itself.
+    """
+
+    brightness: float
+    contrast: float
+    sharpness: float
+    confidence: float
+    mix: np.ndarray
+
+
+def signals_of(pixels: np.ndarray, letterbox: Letterbox, found: Detections | Segmentation, conf: float) -> Signals:
+    """``pixels`` are the network's input, so that blur counts only as far as the model sees it.
+
+    Boxes below ``conf`` count only towards the confidence.
+    """
+    (left, top), (width, height) = letterbox.offset_xy, letterbox.scaled_wh
+    # Rows are skipped and not averaged, which keeps their fine detail and takes no time.
+    green = cv2.extractChannel(pixels[top : top + height : -(-height // _MEASURED_ROWS), left : left + width], 1)
+    mean, spread = (value.item() for value in cv2.meanStdDev(green))
+    detail = cv2.norm(cv2.Sobel(green, cv2.CV_16S, 2, 0, ksize=1)) / green.size**0.5
+    mix: np.ndarray
+    if isinstance(found, Detections):
+        confidence = float(found.scores @ found.scores / found.scores.sum()) if len(found) else LEAST_SCORE
+        mix = np.bincount(found.class_ids[found.scores >= conf], minlength=len(found.class_names))
+    else:
+        sample = found.mask[:: -(-len(found.mask) // _MEASURED_ROWS), ::8].ravel()
+        confidence, mix = found.confidence or 0.0, np.bincount(sample, minlength=len(found.class_names)) / sample.size
+    return Signals(mean, spread / max(mean, 1), detail / max(spread, 1), confidence, mix)

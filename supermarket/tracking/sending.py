@@ -1,0 +1,146 @@
+"""Copying a work dir to MLflow from a process of its own, which can fail or hang without harm to the run."""
+
+import csv
+import importlib.util
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from supermarket.errors import UserError
+from supermarket.tracking.run_record import read_record
+from supermarket.tracking.store import RUN_TAG, Store, opened_store, store_name
+
+logger = logging.getLogger(__name__)
+_FILES = ("*.pth", "*.json", "*.csv", "*.log", "resolved_config.py")
+_SECONDS_BETWEEN_COPIES, _LONGEST_WAIT_S = 15, 300
+
+
+class Sender:
+    """Follows the run in ``work_dir`` until ``finish``. It does nothing without MLflow, or with tracking off."""
+
+    def __init__(self, work_dir: Path) -> None:
+        self._work_dir, self._process = work_dir, None
+        if os.environ.get("SUPERMARKET_TRACKING", "").lower() != "off" and importlib.util.find_spec("mlflow"):
+            # -c keeps sys.path, and so this copy of the package.
+            program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import follow; follow(sys.argv[1])"
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            # In a session of its own, it outlives Ctrl-C for long enough to mark the run.
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", program, work_dir],
+                encoding="utf-8",
+                errors="replace",
+                start_new_session=True,
+                **pipes,
+            )
+
+    def finish(self, status: str) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        try:
+            said = process.communicate(f"{status}\n", timeout=_LONGEST_WAIT_S)[0].strip()
+        except subprocess.TimeoutExpired:
+            process.kill()
+            said = f"{process.communicate()[0]}MLflow at {store_name()} took over {_LONGEST_WAIT_S} s."
+        if process.returncode:
+            logger.warning(
+                "The run is not tracked in full. %s\nTo try again: supermarket versions log %s", said, self._work_dir
+            )
+        else:
+            logger.info("Tracked in MLflow at %s.", store_name())
+
+
+@contextmanager
+def sending(work_dir: Path) -> Iterator[None]:
+    sender, status = Sender(work_dir), "FAILED"
+    try:
+        yield
+        status = "FINISHED"
+    finally:
+        sender.finish(status)
+
+
+def follow(work_dir: str) -> None:
+    """The process's work. A line on its input is the run's status; the input's end without one means a kill."""
+    ended, statuses = threading.Event(), []
+    threading.Thread(target=lambda: (statuses.append(sys.stdin.readline().strip()), ended.set()), daemon=True).start()  # type: ignore[func-returns-value]
+    run = read_record(Path(work_dir))["origin"]["run"]
+    while True:
+        with suppress(UserError, OSError), opened_store() as store:
+            _copy_progress(store, Path(work_dir))
+        if ended.wait(_SECONDS_BETWEEN_COPIES):
+            break
+    try:
+        with opened_store() as store:
+            if statuses[0]:
+                copy_run(store, Path(work_dir), statuses[0])
+            elif killed := store.run_tagged(run):  # Another run may have the work dir by now.
+                store.client.set_terminated(killed.info.run_id, "KILLED")
+    except (UserError, OSError) as error:
+        print(error)
+        sys.exit(1)
+
+
+def copy_run(store: Store, work_dir: Path, status: str = "FINISHED") -> str:
+    """Bring the run's copy up to date, files included, and return MLflow's id for it."""
+    run_id = _copy_progress(store, work_dir)
+    if (work_dir / "metrics.json").exists():
+        final = json.loads((work_dir / "metrics.json").read_bytes())
+        figures = {f"best/{name}": value for name, value in final.items() if isinstance(value, int | float)}
+        _log_metrics(store, run_id, {0: figures})
+    for pattern in _FILES:
+        for file in work_dir.glob(pattern):
+            store.client.log_artifact(run_id, file)
+    if (work_dir / "plots").is_dir():
+        store.client.log_artifacts(run_id, work_dir / "plots", "plots")
+    store.client.set_terminated(run_id, status)
+    return run_id
+
+
+def _copy_progress(store: Store, work_dir: Path) -> str:
+    """Sends only what the store lacks, so that it catches up after an outage or a resume."""
+    from mlflow.entities import Param, RunTag
+
+    record = read_record(work_dir)
+    origin = dict(record["origin"])
+    tags = {RUN_TAG: origin.pop("run"), "command": record["command"], "work_dir": str(work_dir), **origin}
+    tags["mlflow.source.git.commit"] = origin["git_commit"]
+    run = store.run_tagged(tags[RUN_TAG]) or store.client.create_run(
+        store.experiment, tags=tags, run_name=work_dir.name
+    )
+    params = {_key(name): value for name, value in record["params"].items()}
+    # MLflow never changes a parameter, and a resumed run can.
+    tags |= {f"resumed.{name}": value for name, value in params.items() if run.data.params.get(name, value) != value}
+    store.client.log_batch(
+        run.info.run_id,
+        params=[Param(name, value) for name, value in params.items() if name not in run.data.params],
+        tags=[RunTag(name, value) for name, value in tags.items() if run.data.tags.get(name) != value],
+    )
+    if (work_dir / "history.csv").exists():
+        with (work_dir / "history.csv").open(newline="", encoding="utf-8") as file:
+            rows = [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(file)]
+        sent = run.data.metrics.get("epoch", 0)
+        _log_metrics(store, run.info.run_id, {int(row["epoch"]): row for row in rows if row["epoch"] > sent})
+    return run.info.run_id
+
+
+def _log_metrics(store: Store, run_id: str, by_step: dict[int, dict[str, Any]]) -> None:
+    from mlflow.entities import Metric
+
+    now = round(1000 * time.time())
+    metrics = [Metric(_key(name), value, now, step) for step, row in by_step.items() for name, value in row.items()]
+    store.client.log_batch(run_id, metrics)
+
+
+def _key(name: str) -> str:
+    """In the characters that MLflow allows."""
+    return re.sub(r"[^\w. /-]|(?<=[/.])[/.]|/$", "_", name)

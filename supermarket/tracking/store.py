@@ -1,0 +1,69 @@
+"""Reaching the MLflow store: a server by ``MLFLOW_TRACKING_URI``, or else SQLite in ``work_dirs/mlflow``."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from filelock import FileLock
+
+from supermarket.errors import UserError
+from supermarket.formats.paths import absolute
+
+LOCAL_STORE, RUN_TAG = "work_dirs/mlflow", "supermarket.run"
+# MLflow's own patience with a dead server is over ten minutes a request.
+_DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+_LOGIN = re.compile(r"(?<=://)\S*@")
+
+
+def store_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{absolute(LOCAL_STORE)}/mlflow.db"
+
+
+def store_name() -> str:
+    return _LOGIN.sub("", store_uri())
+
+
+class Store:
+    """An ``MlflowClient`` as ``client``, and the experiment that runs go to."""
+
+    def __init__(self) -> None:
+        os.environ.update(_DEFAULTS | dict(os.environ) | {"MLFLOW_DISABLE_TELEMETRY": "true"})
+        try:
+            import mlflow
+        except ModuleNotFoundError as error:
+            raise UserError("Model versions need MLflow: pip install 'supermarket[mlops]'.") from error
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        if os.environ.get("MLFLOW_TRACKING_URI"):
+            self._open(mlflow, None)
+            return
+        folder = absolute(LOCAL_STORE)
+        # Two runs that start together would both create the tables.
+        with FileLock(folder / ".lock"):
+            self._open(mlflow, (folder / "artifacts").as_uri())
+
+    def _open(self, mlflow: Any, artifacts: str | None) -> None:
+        self.client = mlflow.MlflowClient(store_uri(), store_uri())
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "supermarket")
+        found = self.client.get_experiment_by_name(name)
+        self.experiment = found.experiment_id if found else self.client.create_experiment(name, artifacts)
+
+    def run_tagged(self, run: str) -> Any:
+        """The MLflow run of an ``origin``'s run id, or ``None``."""
+        if not run.isalnum():
+            return None
+        return next(iter(self.client.search_runs([self.experiment], f"tags.`{RUN_TAG}` = '{run}'")), None)
+
+
+@contextmanager
+def opened_store() -> Iterator[Store]:
+    """Turns MLflow's failures into one line without the URI's password."""
+    try:
+        yield Store()
+    except Exception as error:
+        if not type(error).__module__.startswith(("mlflow", "sqlalchemy", "sqlite3", "requests", "urllib3")):
+            raise
+        cause = _LOGIN.sub("", " ".join(str(error).split()))[:300]
+        raise UserError(f"MLflow at {store_name()}: {cause}") from None

@@ -1,0 +1,140 @@
+"""Checkpoints and bundles as numbered versions of a named model, of which one is current."""
+
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from supermarket import load
+from supermarket.errors import UserError, did_you_mean
+from supermarket.evaluation.comparing import Standing, standing_of
+from supermarket.files import replacing
+from supermarket.formats.dataset import Dataset
+from supermarket.formats.fingerprint import fingerprint_of
+from supermarket.runtime import DetectionPredictor, SegmentationPredictor
+from supermarket.runtime.bundle import Bundle, is_bundle
+from supermarket.tracking.store import Store
+
+logger = logging.getLogger(__name__)
+CURRENT = "current"
+_CHECKPOINT = "model.pth"
+# The versions that were current before, oldest first.
+_EARLIER = "earlier_versions"
+
+
+class Versions:
+    def __init__(self, store: Store, name: str) -> None:
+        if not re.fullmatch(r"\w[\w .-]*", name):
+            raise UserError(f"A model's name takes letters, digits, spaces, dots and hyphens, unlike {name!r}.")
+        self.store, self.client, self.name = store, store.client, name
+
+    def add(self, model: Path) -> int:
+        """Copy a checkpoint or a bundle into the store, and return its number."""
+        origin = load(model).origin
+        if not self._registered():
+            self.client.create_registered_model(self.name)
+        run = self.client.create_run(self.store.experiment, run_name=f"{self.name} version", tags=origin).info
+        with tempfile.TemporaryDirectory() as scratch:
+            _put(model, Path(scratch) if is_bundle(model) else Path(scratch, _CHECKPOINT))
+            self.client.log_artifacts(run.run_id, scratch, "model")
+        self.client.set_terminated(run.run_id)
+        tags = {**origin, "kind": f"{Bundle.read(model).backend} bundle" if is_bundle(model) else "checkpoint"}
+        version = self.client.create_model_version(self.name, f"{run.artifact_uri}/model", run.run_id, tags)
+        logger.info("%s is version %s of %s.", model, version.version, self.name)
+        return int(version.version)
+
+    def all(self) -> dict[int, Any]:
+        """MLflow's ``ModelVersion`` by number."""
+        if not self._registered():
+            names = [model.name for model in self.client.search_registered_models()]
+            raise UserError(f"There is no model named {self.name!r}.{did_you_mean(self.name, names)}")
+        found = self.client.search_model_versions(f"name = '{self.name}'")
+        return {int(version.version): version for version in sorted(found, key=lambda version: int(version.version))}
+
+    def current(self) -> int | None:
+        number = self.client.get_registered_model(self.name).aliases.get(CURRENT)
+        return None if number is None else int(number)
+
+    def fetch(self, number: int | None, to: Path) -> None:
+        """Put a version, by default the current one, at ``to``: a bundle's folder or a checkpoint's file."""
+        with self._downloaded(number) as model:
+            _put(model, to)
+        logger.info("Version %d of %s is at %s.", number or self.current(), self.name, to)
+
+    def promote(self, number: int, data: str | None, split: str = "val", retired: Collection[str] = ()) -> None:
+        """Make a version current, unless it scores lower than the current one, or lacks a class that is not retired."""
+        with self._downloaded(number) as model:
+            candidate, current = load(model), self.current()
+            data = data or candidate.trained_on.path
+            if data is None:
+                raise UserError(f"Version {number} does not say what it was trained on. Name a dataset with --data.")
+            dataset = Dataset(data)
+            standing = self._score(number, candidate, dataset, split)
+        if current == number:
+            return
+        if current is not None:
+            with self._downloaded(current) as model:
+                incumbent = load(model)
+                refusal = f"Refusing version {number} of {self.name}, and version {current} stays"
+                if type(incumbent) is not type(candidate):
+                    raise UserError(f"{refusal}: one is a detector and the other a segmentor.")
+                if lost := [name for name in incumbent.class_names if name not in (*candidate.class_names, *retired)]:
+                    raise UserError(f"{refusal}: it lacks {', '.join(lost)}. Name delisted products with --retired.")
+                to_beat = self._score(current, incumbent, dataset, split)
+            if untested := [name for name in incumbent.class_names if name not in (*standing.by_class, *retired)]:
+                logger.warning("That data does not test %s.", ", ".join(untested))
+            if standing.score < to_beat.score:
+                raise UserError(
+                    f"{refusal}: its {standing.metric} is {standing.score:.4f} against {to_beat.score:.4f}."
+                )
+        self._make_current(number, [*self._earlier(), *filter(None, [current])])
+
+    def roll_back(self) -> None:
+        self.all()
+        if not (earlier := self._earlier()):
+            raise UserError(f"No earlier version of {self.name} was ever current, so there is none to go back to.")
+        self._make_current(earlier[-1], earlier[:-1])
+
+    def _registered(self) -> bool:
+        return bool(self.client.search_registered_models(f"name = '{self.name}'"))
+
+    def _earlier(self) -> list[int]:
+        return list(map(int, self.client.get_registered_model(self.name).tags.get(_EARLIER, "").split()))
+
+    def _make_current(self, number: int, earlier: list[int]) -> None:
+        self.client.set_registered_model_alias(self.name, CURRENT, str(number))
+        self.client.set_registered_model_tag(self.name, _EARLIER, " ".join(map(str, earlier)))
+        logger.info("Version %d of %s is current.", number, self.name)
+
+    def _score(
+        self, number: int, model: DetectionPredictor | SegmentationPredictor, dataset: Dataset, split: str
+    ) -> Standing:
+        standing = standing_of(model, dataset, split)
+        photos = f"{standing.photos} {split} photos of data {fingerprint_of(dataset)}"
+        text = f"{standing.metric} {standing.score:.4f} on {photos}"
+        self.client.set_model_version_tag(self.name, str(number), "score", text)
+        logger.info("Version %d: %s.", number, text)
+        return standing
+
+    @contextmanager
+    def _downloaded(self, number: int | None) -> Iterator[Path]:
+        versions = self.all()
+        number = self.current() if number is None else number
+        if number not in versions:
+            wanted = "current version" if number is None else f"version {number}"
+            raise UserError(f"{self.name} has no {wanted}. Its versions are {', '.join(map(str, versions))}.")
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(self.client.download_artifacts(versions[number].run_id, "model", scratch))
+            yield folder / _CHECKPOINT if (folder / _CHECKPOINT).exists() else folder
+
+
+def _put(model: Path, to: Path) -> None:
+    if is_bundle(model):
+        Bundle.read(model).copied_to(to)
+        return
+    with replacing(to / _CHECKPOINT if to.is_dir() else to) as scratch:
+        shutil.copyfile(model, scratch)
