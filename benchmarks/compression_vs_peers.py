@@ -15,8 +15,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import pnnx
-from harness import absolute, add_peer_arguments, measure, peer_environment
-from prediction_vs_peers import OURS, PEER_EXPORT, warm_ms
+from harness import OURS, PEER_EXPORT, absolute, add_peer_arguments, measure, peer_environment, warm_ms
 
 from supermarket.formats.images import images_under, read_header
 from supermarket.runtime.letterbox import Letterbox

@@ -2,15 +2,45 @@
 
 import argparse
 import contextlib
+import itertools
 import os
 import shutil
+import signal
+import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib
 import psutil
+
+OURS = [sys.executable, "-m", "supermarket"]
+# MNN's tools would install a logging package, so the peer's export gets the function under them.
+PEER_EXPORT = """
+import subprocess, sys, types
+command = [sys.executable, "-c", "import sys, _tools; _tools.mnnconvert(sys.argv)"]
+tools = sys.modules["MNN.tools"] = types.ModuleType("MNN.tools")
+tools.mnnconvert = types.SimpleNamespace(convert=lambda words: subprocess.run(command + words[1:], check=True))
+sys.modules["openvino_telemetry"] = None
+from ultralytics import YOLO
+YOLO("yolo26n.yaml").save("yolo26n.pt")
+exported = YOLO("yolo26n.pt").export(format=sys.argv[1], imgsz=eval(sys.argv[2]), **eval(sys.argv[3]))
+open("exported", "w").write(str(exported))
+"""
+WARM = """
+import statistics, sys, time
+from pathlib import Path
+sys.modules["openvino_telemetry"] = None
+{opening}
+times = []
+for photo in sorted(Path("photos").iterdir())[:110]:
+    started = time.perf_counter()
+    predict(str(photo))
+    times.append(time.perf_counter() - started)
+Path("warm").write_text(str(1000 * statistics.median(times[10:])))
+"""
 
 
 def absolute(path: str) -> Path:
@@ -43,24 +73,38 @@ def measure(
 ) -> tuple[float, float]:
     """Wall seconds, and the peak GB of the process and its workers, counting shared pages once.
 
-    ``watch`` is called every second.
+    ``watch`` is called ten times a second, and may end the process with ``terminate``.
     """
     offline = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
-    started, peak = time.perf_counter(), 0
+    ended, peaks = threading.Event(), []
+
+    def follow() -> None:
+        for tick in itertools.count(1):
+            if ended.wait(0.1):
+                return
+            with contextlib.suppress(psutil.Error):
+                if tick % 30 == 0:
+                    peaks.append(
+                        sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)])
+                    )
+                if watch:
+                    watch(process)
+
     with log.open("w") as output:
-        process = psutil.Popen(
+        started = time.perf_counter()
+        child = subprocess.Popen(
             [*offline, *map(str, command)], stdout=output, stderr=output, cwd=log.parent, env=os.environ | environment
         )
-        while True:
-            try:
-                status = process.wait(timeout=1)
-                break
-            except psutil.TimeoutExpired:
-                with contextlib.suppress(psutil.Error):
-                    family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(member.memory_full_info().pss for member in family))
-                    if watch:
-                        watch(process)
-    if status:
+        process = psutil.Process(child.pid)
+        threading.Thread(target=follow, daemon=True).start()
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - started
+        ended.set()
+    if child.returncode not in (0, signal.SIGTERM):
         sys.exit(f"{command} failed:\n{log.read_text()[-2000:]}")
-    return time.perf_counter() - started, peak / 1e9
+    return seconds, max([*peaks, 1024 * usage.ru_maxrss]) / 1e9
+
+
+def warm_ms(python: object, opening: str, scratch: Path, environment: dict[str, str]) -> float:
+    measure([python, "-c", WARM.format(opening=opening)], scratch / "warm.log", environment)
+    return float((scratch / "warm").read_text())

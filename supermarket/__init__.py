@@ -36,7 +36,7 @@ def load(
     """
     from supermarket.errors import UserError
     from supermarket.formats.paths import absolute
-    from supermarket.memory import expect_large_arrays
+    from supermarket.memory import collector_paused, expect_large_arrays
     from supermarket.runtime.bundle import Bundle, is_bundle
 
     expect_large_arrays()
@@ -51,7 +51,8 @@ def load(
     elif precision not in ("auto", "float32") or threads is not None:
         raise UserError(f"precision and threads are a bundle's settings, and {path} is not one. Deploy it first.")
     else:
-        from supermarket.engine.inference import checkpoint_predictor
+        with collector_paused():
+            from supermarket.engine.inference import checkpoint_predictor
 
         predictor = checkpoint_predictor(path, device)
     for_boxes = {"conf": conf, "iou": iou, "max_boxes": max_boxes, "nms": nms, "class_aware": class_aware}

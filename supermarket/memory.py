@@ -1,5 +1,6 @@
 """Keeping memory management out of the way of bulk work."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -21,6 +22,12 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def collect_seldom() -> None:
+    """For a whole command. PyTorch brings a million objects, which the collector would visit again and again."""
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)  # Nor once more on the way out.
 
 
 def keep_freed_memory() -> None:

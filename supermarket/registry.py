@@ -1,10 +1,13 @@
 """The registries behind every ``type`` in a config. A name not found here is looked up in mmdet and mmengine."""
 
+from typing import Any
+
 import mmdet.registry
 import mmengine.registry
-from mmengine.registry import Registry
+import mmseg.registry
+from mmengine.registry import Registry, build_from_cfg
 
-import supermarket.compat  # noqa: F401
+import supermarket.compat.upstream  # noqa: F401
 
 SCOPE = "supermarket"
 
@@ -13,7 +16,28 @@ def _child(parent: Registry, location: str) -> Registry:
     return Registry(parent.name, parent=parent, scope=SCOPE, locations=[f"supermarket.{location}"])
 
 
-MODELS = _child(mmdet.registry.MODELS, "models")
+class _Models(Registry):
+    """Imports the model zoos only for a name that is not yet registered."""
+
+    def build(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        # mmengine's own imports all of distributed training, which only a list of parts has any use for.
+        return (self.build_func if isinstance(cfg, list) else build_from_cfg)(cfg, self, *args, **kwargs)
+
+    def get(self, key: str) -> Any:
+        scope, name = self.split_scope_key(key)
+        if scope in self.root.children and name in self.root.children[scope].module_dict:
+            return self.root.children[scope].module_dict[name]
+        if (found := super().get(key)) is None:
+            import_model_zoos()
+        return found or super().get(key)
+
+
+def import_model_zoos() -> None:
+    for registry in (mmdet.registry.MODELS, mmseg.registry.MODELS):
+        registry.import_from_location()
+
+
+MODELS = _Models("model", parent=mmdet.registry.MODELS, scope=SCOPE, locations=["supermarket.models"])
 DATASETS = _child(mmdet.registry.DATASETS, "datasets")
 TRANSFORMS = _child(mmdet.registry.TRANSFORMS, "datasets")
 DATA_SAMPLERS = _child(mmdet.registry.DATA_SAMPLERS, "datasets")

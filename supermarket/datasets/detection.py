@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmdet.structures import DetDataSample
 
+from supermarket.compat.upstream import DetDataSample
 from supermarket.datasets.photo_dataset import PhotoDataset, Sample
 from supermarket.datasets.rarity import repeat_factors
 from supermarket.evaluation.detection import scoring_protocol

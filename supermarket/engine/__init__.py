@@ -1,7 +1,19 @@
 """Training on mmengine's Runner, checkpoints, and running them."""
 
-from supermarket.engine.config_files import load_config
-from supermarket.engine.preparation import prepare_config
-from supermarket.engine.training import train
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from supermarket.engine.config_files import load_config
+    from supermarket.engine.preparation import prepare_config
+    from supermarket.engine.training import train
 
 __all__ = ["load_config", "prepare_config", "train"]
+_HOMES = {"load_config": "config_files", "prepare_config": "preparation", "train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    """Running a checkpoint needs none of the Runner, which is slow to import."""
+    if name not in _HOMES:
+        raise AttributeError(name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

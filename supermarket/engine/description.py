@@ -13,7 +13,7 @@ from mmseg.registry import MODELS as MMSEG_MODELS
 
 from supermarket.engine.tasks import HEADS, task_of
 from supermarket.errors import UserError
-from supermarket.registry import LAYERS, MODELS
+from supermarket.registry import LAYERS, MODELS, import_model_zoos
 
 _TRAINING_ONLY = ("init_cfg", "pretrained", "assigner", "loss_bbox", "loss_obj", "loss_cls", "loss_decode")
 _UPSTREAM = ("mmengine.", "mmdet.", "mmseg.", "mmrazor.", "mmdeploy.", "mmpretrain.", "supermarket.compression.")
@@ -62,6 +62,8 @@ def check_description(description: Any, path: Path) -> None:
 
 
 def _check_type(name: Any, path: Path) -> None:
+    if isinstance(name, str) and not _registered_as(name):
+        import_model_zoos()
     matches = _registered_as(name) if isinstance(name, str) else []
     if not matches:
         raise UserError(

@@ -1,5 +1,6 @@
 """Single-channel PNG masks, whose values are class ids."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ SHELF_CLASSES = ("goods", "shelf", "gap", "hand")
 _TWO_CLASSES = (BACKGROUND, "foreground")
 # OpenCV's histograms are float32, which counts exactly up to here.
 _EXACT_COUNT = 2**24
+_VALUES_USED: dict[Path | None, tuple[object, set[int]]] = {}
 
 
 class MaskLegend(NamedTuple):
@@ -49,8 +51,7 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
 
     def values_in(record: Record) -> set[int] | UserError:
         try:
-            values = _stored_values(record)
-            return set((count_values(values).nonzero()[0] if values.dtype == np.uint8 else np.unique(values)).tolist())
+            return _values_used(record)
         except UserError as error:
             return error
 
@@ -79,6 +80,17 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
                 "Save its foreground as 1, or put 'ignore_value: 255' in data.yaml."
             )
     return MaskLegend(names, not unsure or 1 in everywhere)
+
+
+def _values_used(record: Record) -> set[int]:
+    """Remembered until the file changes, since a training run opens its dataset several times."""
+    state = os.stat(str(record.mask))
+    version = (record.size_wh, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    if _VALUES_USED.get(record.mask, (None,))[0] != version:
+        values = _stored_values(record)
+        used = count_values(values).nonzero()[0] if values.dtype == np.uint8 else np.unique(values)
+        _VALUES_USED[record.mask] = version, set(used.tolist())
+    return _VALUES_USED[record.mask][1]
 
 
 def _stored_values(record: Record) -> np.ndarray:

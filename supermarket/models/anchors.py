@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.cluster.vq import kmeans
 
 from supermarket.models.assigner import size_mismatch
 
@@ -24,6 +23,8 @@ def best_possible_recall(boxes_wh: np.ndarray, anchors_wh: ArrayLike, anchor_t: 
 
 def cluster_anchors(boxes_wh: np.ndarray, levels: int, per_level: int) -> np.ndarray:
     """``(levels, per_level, 2)`` anchors, smallest first, by k-means on log sizes, since matching goes by ratio."""
+    from scipy.cluster.vq import kmeans  # Slow to import, and every model imports this module.
+
     random = np.random.default_rng(0)
     count = levels * per_level
     # Each distinct size counts once, so that a rare shape is not outvoted by a thousand identical packs.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor, nn
 
+from supermarket.compat.upstream import BaseDecodeHead
 from supermarket.errors import UserError
 from supermarket.models.layers import Conv
 from supermarket.registry import MODELS

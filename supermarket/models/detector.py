@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from mmdet.models.detectors import BaseDetector
-from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from supermarket.compat.upstream import BaseDetector, DetDataSample
 from supermarket.models.int8 import Int8Simulation
 from supermarket.models.layer_table import LayerTable
 from supermarket.models.narrowing import Widths, narrow

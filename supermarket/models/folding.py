@@ -1,10 +1,8 @@
 """Folding BatchNorm into convolutions, for inference."""
 
-from mmcv.cnn import fuse_conv_bn
-from mmdet.models.backbones import ResNet as DetectionResNet
-from mmseg.models.backbones import ResNet as SegmentationResNet
 from torch import nn
 
+from supermarket.compat.upstream import DetectionResNet, SegmentationResNet, fuse_conv_bn
 from supermarket.models.int8 import Int8Simulation
 from supermarket.models.layers import Conv
 

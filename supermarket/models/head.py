@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from supermarket.compat.upstream import BaseModule
 from supermarket.errors import UserError
 from supermarket.models.anchors import COCO_ANCHORS
 from supermarket.models.losses import aligned_iou

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from supermarket.compat.upstream import BaseModule
 from supermarket.errors import UserError, did_you_mean
 from supermarket.registry import LAYERS, MODELS
 

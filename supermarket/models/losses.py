@@ -3,10 +3,10 @@
 import math
 
 import torch
-from mmdet.models.losses.utils import weight_reduce_loss
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from supermarket.compat.upstream import weight_reduce_loss
 from supermarket.registry import MODELS
 
 _EPS = 1e-7

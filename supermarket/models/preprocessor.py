@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmengine.model import BaseDataPreprocessor
 from torch import Tensor
 
+from supermarket.compat.upstream import BaseDataPreprocessor
 from supermarket.registry import MODELS
 
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 from mmengine.structures import PixelData
-from mmseg.models.segmentors import BaseSegmentor
 from mmseg.registry import MODELS as MMSEG_MODELS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 import supermarket.models.pixel_losses  # noqa: F401
+from supermarket.compat.upstream import BaseSegmentor
 from supermarket.errors import UserError
 from supermarket.formats.shapes import IGNORE_VALUE
 from supermarket.models.decode_heads import PyramidHead
 from supermarket.models.int8 import Int8Simulation
 from supermarket.models.narrowing import Widths, narrow
 from supermarket.models.probing import PROBE_SIZE, probe
-from supermarket.registry import MODELS, PIXEL_LOSSES
+from supermarket.registry import MODELS, PIXEL_LOSSES, import_model_zoos
 from supermarket.runtime.letterbox import Letterbox
 from supermarket.runtime.segmentation import mask_of_logits
 
@@ -28,6 +28,8 @@ def _class_of(kind: str | type) -> Any:
     """A bare name means mmseg's part here, where in a detector it would mean mmdet's."""
     if not isinstance(kind, str):
         return kind
+    if kind not in PIXEL_LOSSES.module_dict and kind not in MODELS.module_dict and "." not in kind:
+        import_model_zoos()
     found = (registry.module_dict.get(kind) for registry in (PIXEL_LOSSES, MODELS, MMSEG_MODELS))
     return next(filter(None, found), None) or MODELS.get(kind) or kind
 

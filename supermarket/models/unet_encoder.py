@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from supermarket.compat.upstream import BaseModule
 from supermarket.models.layers import Conv
 from supermarket.registry import MODELS
 

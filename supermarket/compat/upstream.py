@@ -1,0 +1,27 @@
+"""The classes of OpenMMLab that the models are made of, without the rest of its zoos."""
+
+from supermarket.compat.light_import import importing_only_what_is_named
+
+with importing_only_what_is_named():
+    from mmcv.cnn import fuse_conv_bn
+    from mmdet.models.backbones import ResNet as DetectionResNet
+    from mmdet.models.detectors import BaseDetector
+    from mmdet.models.losses.utils import weight_reduce_loss
+    from mmdet.structures import DetDataSample
+    from mmengine.model import BaseDataPreprocessor, BaseModule
+    from mmseg.models.backbones import ResNet as SegmentationResNet
+    from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+    from mmseg.models.segmentors import BaseSegmentor
+
+__all__ = [
+    "BaseDataPreprocessor",
+    "BaseDecodeHead",
+    "BaseDetector",
+    "BaseModule",
+    "BaseSegmentor",
+    "DetDataSample",
+    "DetectionResNet",
+    "SegmentationResNet",
+    "fuse_conv_bn",
+    "weight_reduce_loss",
+]
