@@ -19,13 +19,14 @@ import psutil
 OURS = [sys.executable, "-m", "supermarket"]
 # MNN's tools would install a logging package, so the peer's export gets the function under them.
 PEER_EXPORT = """
-import subprocess, sys, types
+import os, subprocess, sys, types
 command = [sys.executable, "-c", "import sys, _tools; _tools.mnnconvert(sys.argv)"]
 tools = sys.modules["MNN.tools"] = types.ModuleType("MNN.tools")
 tools.mnnconvert = types.SimpleNamespace(convert=lambda words: subprocess.run(command + words[1:], check=True))
 sys.modules["openvino_telemetry"] = None
 from ultralytics import YOLO
-YOLO("yolo26n.yaml").save("yolo26n.pt")
+if not os.path.exists("yolo26n.pt"):
+    YOLO("yolo26n.yaml").save("yolo26n.pt")
 exported = YOLO("yolo26n.pt").export(format=sys.argv[1], imgsz=eval(sys.argv[2]), **eval(sys.argv[3]))
 open("exported", "w").write(str(exported))
 """

@@ -71,7 +71,7 @@ def warm_call(bench: Bench, model: object, precision: str = "auto") -> float:
 
 
 def back_ends(bench: Bench) -> None:
-    photos = bench.shelf_photos("photos", PHOTOS)
+    photos, _ = bench.shelf_photos("photos", PHOTOS), yolo26n(bench)
     for backend, peer_format in PEER_FORMATS.items():
         export = bench.ours(
             "deploy", f"configs/deploy/{backend}.py", bench.weights, "--data", photos, "--work-dir", backend

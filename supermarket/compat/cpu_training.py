@@ -20,6 +20,21 @@ class CpuAmpOptimWrapper(OptimWrapper):
             yield
 
 
+def make_gradients_dense(model: torch.nn.Module) -> None:
+    """A concatenation hands back slices of its gradient, which the CPU's activation kernels take six times as long on.
+
+    They vectorise only runs of 64 channels or more.
+    """
+
+    def on_output(module: torch.nn.Module, inputs: object, output: torch.Tensor) -> None:
+        if output.requires_grad and output.is_cpu and output.ndim == 4 and output.shape[1] % 64:
+            output.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.SiLU | torch.nn.Hardswish | torch.nn.ReLU):
+            module.register_forward_hook(on_output)
+
+
 def make_runner_use(device: torch.device) -> None:
     """The Runner has no device setting: it takes the one that mmengine found on import."""
     mmengine.device.utils.DEVICE = device.type

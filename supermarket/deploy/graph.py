@@ -6,15 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxslim
 import torch
-from mmdeploy.apis.onnx import export
-from mmdeploy.apis.torch_jit import trace
-from mmdeploy.utils import Backend
+from mmdeploy.utils import IR, Backend
 from torch import Tensor, nn
 
 import supermarket.deploy.rewriters  # noqa: F401
-from supermarket.compat.onnx_export import exporting_by_trace
+from supermarket.compat.rewriting import rewritten
 from supermarket.deploy.graph_nms import GraphNms
 from supermarket.models import Segmentor, YOLOv5Detector
 from supermarket.models.folding import fold_norms
@@ -52,26 +49,22 @@ class Graph(nn.Module):
         return Backend.DEFAULT if self.bundle.backend == "mnn" else Backend.get(self.bundle.backend)
 
     def save_torchscript(self, path: Path, stored_as: torch.dtype = torch.float32) -> nn.Module:
-        with exporting_by_trace():
-            traced = trace(self, (self.example(),), backend=self.rewriters, check_trace=False)
+        with rewritten(self, self.rewriters, IR.TORCHSCRIPT) as model:
+            traced = torch.jit.trace(model, (self.example(),), check_trace=False)
             with path.open("wb") as file:
                 torch.jit.save(traced.to(stored_as), file)
         return traced
 
     def save_onnx(self, path: Path, simplify: bool = True) -> None:
-        with exporting_by_trace():
-            export(
-                self,
-                self.example(),
-                str(path.with_suffix("")),
-                self.rewriters,
-                input_names=[INPUT],
-                output_names=list(self.bundle.outputs),
-                opset_version=_OPSET,
-                dynamic_axes=self._dynamic_axes(),
-            )
+        settings: dict[str, Any] = {"input_names": [INPUT], "output_names": list(self.bundle.outputs)}
+        settings |= {"opset_version": _OPSET, "dynamic_axes": self._dynamic_axes()}
+        with rewritten(self, self.rewriters, IR.ONNX, **settings) as model:
+            torch.onnx.export(model, (self.example(),), str(path), dynamo=False, **settings)
         if simplify:
-            onnx.save(onnxslim.slim(onnx.load(path)), path)
+            import onnxslim  # Slow to import.
+
+            # Its symbolic shapes take longer than all the rest, and every back end infers its own.
+            onnx.save(onnxslim.slim(onnx.load(path), no_shape_infer=True), path)
         onnx.checker.check_model(path, full_check=True)
 
     def _dynamic_axes(self) -> dict[str, Any]:

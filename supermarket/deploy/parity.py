@@ -51,7 +51,7 @@ def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list
         batches.append(np.ascontiguousarray(batches[0].swapaxes(1, 2)[:, :, : 2 * bundle.stride]))
     if bundle.batch_size > 1:
         batches.append(np.concatenate([batches[0], batches[0][:, ::-1]]))
-    expected = Behaviour([torch_outputs(model, bundle, batch) for batch in batches], list(map(predictor, photos)))
+    expected = Behaviour([torch_outputs(model, bundle, batch) for batch in batches], list(predictor.map(photos)))
     trials = {}
     for precision in precisions:
         trials[precision] = trial = _judged(Trial(bundle, backend, precision, device, batches, photos), expected)
@@ -80,7 +80,10 @@ def _where_to_run(bundle: Bundle, device: str) -> tuple[str, str, Sequence[str]]
     return backend, device, kind.precisions_for(bundle, device)
 
 
-def _judged(trial: Trial, expected: Behaviour) -> dict[str, Any]:
+def _behaviour(trial: Trial) -> Behaviour:
+    """In a process of its own, where a crash harms nothing. PyTorch has already run here, and is slow to import."""
+    if trial.backend == "torchscript":
+        return trial.run()
     exchange = trial.bundle.folder / "trial.pickle"
     exchange.write_bytes(pickle.dumps(trial))
     command = [sys.executable, "-m", Trial.__module__, str(exchange)]
@@ -88,8 +91,15 @@ def _judged(trial: Trial, expected: Behaviour) -> dict[str, Any]:
     if done.returncode:
         lines = done.stderr.strip().splitlines()
         said = " ".join(dict.fromkeys([line for line in lines[:1] if "Traceback" not in line] + lines[-1:]))
-        return {"passed": False, "fault": f"{trial.backend} fails to run it, with exit code {done.returncode} ({said})"}
-    found, allowed = pickle.loads(exchange.read_bytes()), allowed_error(trial.bundle, trial.precision)
+        raise UserError(f"{trial.backend} fails to run it, with exit code {done.returncode} ({said})")
+    return pickle.loads(exchange.read_bytes())
+
+
+def _judged(trial: Trial, expected: Behaviour) -> dict[str, Any]:
+    try:
+        found, allowed = _behaviour(trial), allowed_error(trial.bundle, trial.precision)
+    except UserError as error:
+        return {"passed": False, "fault": str(error)}
     pairs = list(zip(found.outputs, expected.outputs, strict=True))
     errors = {name: max(relative_error(ours[name], theirs[name]) for ours, theirs in pairs) for name in pairs[0][1]}
     faults = [

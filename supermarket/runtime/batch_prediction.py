@@ -10,12 +10,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
-from supermarket.formats.images import UnreadableImageError
+import numpy as np
+
+from supermarket.formats.images import UnreadableImageError, read_image
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 from supermarket.runtime.detection_predictor import DetectionPredictor
 from supermarket.runtime.frames import Frame, LiveFrames, video_frames
-from supermarket.runtime.outputs import PREDICTIONS_FILE, OutputFolder
+from supermarket.runtime.outputs import CROPS, PICTURES, PREDICTIONS_FILE, OutputFolder
 from supermarket.runtime.predictor import Photo, Predictor
 from supermarket.runtime.sources import Source, Stream, is_video
 
@@ -52,7 +54,9 @@ def predict_sources(
         def write(frame: Frame, found: Any) -> tuple[Frame, dict[str, Any], Any]:
             return frame, *output.write(frame, found)
 
-        stored = islice(_predict_files(predictor, files, outcome.unreadable), max_frames)
+        stored = islice(
+            _predict_files(predictor, files, outcome.unreadable, PICTURES in kinds or CROPS in kinds), max_frames
+        )
         # A live frame is never queued, so that each result is as fresh as it can be.
         written = chain(
             map_in_threads(lambda pair: write(*pair), stored) if kinds else (write(*pair) for pair in stored),
@@ -72,7 +76,7 @@ def predict_sources(
 
 
 def _predict_files(
-    predictor: Predictor[Any], files: Sequence[Path], unreadable: list[str]
+    predictor: Predictor[Any], files: Sequence[Path], unreadable: list[str], needs_pixels: bool
 ) -> Iterator[tuple[Frame, Any]]:
     waiting: deque[Frame] = deque()
 
@@ -80,10 +84,17 @@ def _predict_files(
         logger.error("%s", error)
         unreadable.append(str(source))
 
+    def read_once(file: Path) -> Path | np.ndarray:
+        """For both the model and the picture. The predictor reports what cannot be read."""
+        with suppress(UnreadableImageError):
+            if not is_video(file) and predictor.decodes_whole(file):
+                return read_image(file)
+        return file
+
     def images() -> Iterator[Photo]:
-        for file in files:
+        for file, photo in zip(files, map_in_threads(read_once, files) if needs_pixels else files, strict=True):
             try:
-                for frame in video_frames(file) if is_video(file) else [Frame(file, file)]:
+                for frame in video_frames(file) if is_video(file) else [Frame(file, photo)]:
                     waiting.append(frame)
                     yield frame.image
             except UnreadableImageError as error:

@@ -24,7 +24,7 @@ _USUAL_FPS = 25.0
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A photo, whose ``image`` is its path, or a numbered frame. ``time`` is seconds into a video, or Unix time."""
+    """A photo, as its path or pixels, or a numbered frame. ``time`` is seconds into a video, or Unix time."""
 
     source: Source
     image: Path | np.ndarray

@@ -146,14 +146,22 @@ class Predictor(ABC, Generic[Result]):
         if isinstance(image, str | os.PathLike):
             size_wh = read_header(Path(image)).upright_wh
             views = self._views(size_wh)
-            zoom = max(max(view.letterbox.scaled_wh) / max(view.letterbox.original_wh) for view in views)
-            image = read_image(Path(image), decode_shrink(size_wh, round(zoom * max(size_wh)), self.rounds_pixels))
+            image = read_image(Path(image), self._decode_shrink(size_wh, views))
         else:
             size_wh = _size_of_array(image)
             views = self._views(size_wh)
         # Many views are cut as they are needed, so that they never all lie in memory.
         pixels = (view.pixels(image, size_wh) for view in views)
         return Prepared(size_wh, views, list(pixels) if len(views) == 1 else pixels)
+
+    def decodes_whole(self, photo: Path) -> bool:
+        """Whether the photo's pixels give just the result that its path does."""
+        size_wh = read_header(photo).upright_wh
+        return self._decode_shrink(size_wh, self._views(size_wh)) < 2
+
+    def _decode_shrink(self, size_wh: tuple[int, int], views: list[View]) -> float:
+        zoom = max(max(view.letterbox.scaled_wh) / max(view.letterbox.original_wh) for view in views)
+        return decode_shrink(size_wh, round(zoom * max(size_wh)), self.rounds_pixels)
 
     def _views(self, size_wh: tuple[int, int]) -> list[View]:
         return [

@@ -1,4 +1,4 @@
-"""Running a fresh export in a process of its own, where a crash harms nothing. ``deploy`` judges what comes back."""
+"""Running a fresh export, as a program or in place. ``deploy`` judges what comes back."""
 
 import pickle
 import sys
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from supermarket.memory import keep_freed_memory
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.bundle import Bundle
 from supermarket.runtime.bundle_predictor import predictor_on
@@ -45,9 +46,10 @@ class Trial:
             runner(usual)
             seconds.append(time.perf_counter() - started)
         outputs = [raw_outputs(self.bundle, runner(batch)) for batch in self.batches]
-        return Behaviour(outputs, list(map(predictor_on(runner), self.photos)), 1000 * min(seconds))
+        return Behaviour(outputs, list(predictor_on(runner).map(self.photos)), 1000 * min(seconds))
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     exchange = Path(sys.argv[1])
     exchange.write_bytes(pickle.dumps(pickle.loads(exchange.read_bytes()).run()))

@@ -17,6 +17,7 @@ search = dict(
 
 default_hooks = dict(
     weights=dict(type="StartingWeightsHook"),
+    dense_gradients=dict(type="DenseGradientHook"),
     ema=dict(type="WeightAverageHook", span=0.05),
     close_mosaic=dict(type="CloseMosaicHook", epochs=10, max_fraction=0.25),
     early_stopping=dict(type="PatienceHook", epochs=50),

@@ -1,4 +1,4 @@
-"""Hooks that set a new run's weights, anchors and class weights."""
+"""Hooks that ready a run's model: its weights, anchors, class weights and backward pass."""
 
 import logging
 
@@ -6,6 +6,7 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from supermarket.compat.cpu_training import make_gradients_dense
 from supermarket.datasets.detection import scaled_box_sizes
 from supermarket.engine.encoder_weights import load_encoder_weights
 from supermarket.engine.hooks.access import class_names_of, model_config_of, network_of
@@ -44,6 +45,14 @@ class StartingWeightsHook(Hook):
                 "checkpoint or with an official file of this size from github.com/ultralytics/yolov5/releases.",
                 part,
             )
+
+
+@HOOKS.register_module()
+class DenseGradientHook(Hook):
+    """Speeds up the backward pass on a CPU."""
+
+    def before_train(self, runner: Runner) -> None:
+        make_gradients_dense(network_of(runner))
 
 
 @HOOKS.register_module()

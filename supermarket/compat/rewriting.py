@@ -1,0 +1,53 @@
+"""mmdeploy's rewriters around PyTorch's tracers.
+
+mmdeploy's own exporters cannot tell a current ``torch.onnx.export`` to trace, and take seconds to import.
+"""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from mmdeploy.core import FUNCTION_REWRITER, SYMBOLIC_REWRITER, RewriterContext, patch_model
+from mmdeploy.utils import IR, Backend, get_root_logger
+from torch import nn
+
+_NEED_NO_FUNCTION_REWRITTEN = ("torch.nn.", "supermarket.", "mmseg.models.backbones.resnet", "mmseg.models.utils.res_")
+
+
+@contextmanager
+def rewritten(model: nn.Module, backend: Backend, ir: IR, **ir_config: Any) -> Iterator[nn.Module]:
+    """The model as mmdeploy would trace it.
+
+    mmdeploy warns of each of its rewriters whose function has left PyTorch or needs full mmcv, and the
+    tracer of each shape that might get frozen, which parity finds out for certain.
+    """
+    config = {"ir_config": {"type": ir.value, **ir_config}, "backend_config": {"type": backend.value}}
+    target = {"cfg": config, "backend": backend.value, "ir": ir}
+    functions: Any = nullcontext()
+    # Swapping functions searches every object in the process for each, so it is left to models that may need it.
+    if _has_outside_rewriters() or not all(
+        type(part).__module__.startswith(_NEED_NO_FUNCTION_REWRITTEN) for part in model.modules()
+    ):
+        import torchvision  # noqa: F401  # Imported mid-trace, it would register rewritten functions.
+
+        functions = RewriterContext(**target, opset=ir_config.get("opset_version", 11), onnx_custom_passes=None)
+    logger = get_root_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            patched = patch_model(model, **target)
+            with functions, torch.no_grad():
+                yield patched
+    finally:
+        logger.setLevel(level)
+
+
+def _has_outside_rewriters() -> bool:
+    tables = (rewriter._registry._rewrite_records for rewriter in (FUNCTION_REWRITER, SYMBOLIC_REWRITER))
+    records = (record for table in tables for records in table.values() for record in records)
+    return not all(record["_object"].__module__.startswith("mmdeploy.") for record in records)
