@@ -101,7 +101,6 @@ class Channel:
             self._history.add_error(self.name, self._slot.name, photo, str(error))
         if isinstance(self.feed, FolderFeed):
             self.feed.mark_done()
-        self._history.commit()
         return True
 
     def _watch(self, frame: Path | np.ndarray, photo: str | None) -> None:

@@ -27,6 +27,8 @@ from supermarket.monitor.settings import Settings
 logger = logging.getLogger(__name__)
 HISTORY, REVIEW = "history.sqlite", "review"
 _SECONDS_BETWEEN_CHORES, _SECONDS_BETWEEN_REVIEW_SCANS, _IDLE_S = 1, 30, 0.02
+# While frames are waiting. A commit for each would cost a fiftieth of a small model's time.
+_SECONDS_BETWEEN_COMMITS = 0.1
 
 
 def monitor(
@@ -87,7 +89,7 @@ class _Service:
 
     def run(self, stop: threading.Event, once: bool) -> None:
         logger.info("Watching %s. See %s/metrics and /health.", ", ".join(self._settings.sources), self._endpoint.url)
-        is_open = True
+        is_open, next_commit = True, 0.0
         while not stop.is_set():
             if time.monotonic() >= self._next_chores:
                 is_open = once or self._settings.is_open(datetime.now().time())
@@ -97,6 +99,9 @@ class _Service:
                 worked |= channel.step() if is_open else channel.skip()
                 if channel.has_news():
                     self._next_chores = 0
+            if not worked or time.monotonic() >= next_commit:
+                self._history.commit()
+                next_commit = time.monotonic() + _SECONDS_BETWEEN_COMMITS
             if once and not worked:
                 break
             if not worked:
