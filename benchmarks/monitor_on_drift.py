@@ -9,7 +9,6 @@ import json
 import logging
 import shutil
 import sqlite3
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -27,6 +26,7 @@ from supermarket.formats.images import images_under, read_image, write_image
 from supermarket.memory import keep_freed_memory
 from supermarket.monitor.service import monitor
 from supermarket.monitor.settings import Settings
+from supermarket.monitor.signals import LEAST_SCORE
 
 Frames = Iterator[np.ndarray]
 NORMAL_FRAMES, FAULTY_FRAMES = 2000, 60
@@ -100,26 +100,23 @@ def delays(bundle: Path, normal: Frames, unfamiliar: Frames, scratch: Path) -> N
 
 
 def cost(bundle: Path, folder: Path) -> None:
-    """Per frame, all that the loop does against a bare loop over the same files. Start-up is left out of both."""
-    photos, predictor = sorted(images_under(folder / "frames")), supermarket.load(bundle)
+    """All that the loop did between inferences, and what its lower threshold adds to each.
 
-    def monitored() -> float:
-        shutil.rmtree(folder / "monitor_state")
-        monitor(Settings(folder, str(bundle), {"camera": "frames"}, port=0), once=True)
-        with closing(sqlite3.connect(folder / "monitor_state/history.sqlite")) as history:
-            return history.execute("SELECT (max(time) - min(time)) / (count(*) - 1) FROM frames").fetchone()[0]
-
-    def bare() -> float:
-        started = time.perf_counter()
-        for photo in photos:
-            predictor(photo)
-        return (time.perf_counter() - started) / len(photos)
-
-    pairs = [(bare(), monitored()) for _ in range(3)]
-    alone, watched = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
-    print(
-        f"{alone:.2f} ms a frame alone, {watched:.2f} ms monitored: {watched / alone - 1:+.1%}, on {predictor.runs_on}"
-    )
+    Both are taken frame by frame, since a machine's speed varies by more than this between two loops.
+    """
+    with closing(sqlite3.connect(folder / "monitor_state/history.sqlite")) as history:
+        rows = np.array(history.execute("SELECT 1000 * time, milliseconds FROM frames").fetchall())
+    between = (rows[-1, 0] - rows[0, 0]) / rows[1:, 1].sum() - 1
+    plain = supermarket.load(bundle)
+    predictors, seconds = [plain, plain.with_settings(conf=min(plain.protocol.conf, LEAST_SCORE))], [0.0, 0.0]
+    for index, photo in enumerate(images_under(folder / "frames")):
+        for which in (index % 2, 1 - index % 2):
+            started = time.perf_counter()
+            predictors[which](photo)
+            seconds[which] += time.perf_counter() - started
+    lower = seconds[1] / seconds[0] - 1
+    print(f"On {plain.runs_on}, {1000 * seconds[0] / len(rows):.1f} ms a frame: {between:+.1%} between inferences")
+    print(f"and {lower:+.1%} for the lower threshold, {(1 + between) * (1 + lower) - 1:+.1%} in all.")
 
 
 def main() -> None:

@@ -136,7 +136,7 @@ def test_the_history_is_bounded_and_names_what_could_not_be_read(cli, store):
     store.shoot(300)
     os.utime(write_text(store.folder / "camera/broken.jpg", "no photo"), (0, 2**33))
     store.once(history_frames=100)
-    assert store.query("SELECT min(id), max(id) FROM frames") == [(201, 301)]
+    assert store.query("SELECT min(id), max(id) FROM frames") == [(202, 301)]
     assert store.query("SELECT photo FROM frames WHERE error IS NOT NULL") == [("broken.jpg",)]
     times = [time for (time,) in store.query("SELECT milliseconds FROM frames WHERE error IS NULL")]
     latest = json.loads(cli("monitor", store.settings(), "--status")[1])["latest"]

@@ -1,15 +1,23 @@
 """The kinds of NMS against torchvision, and tiles against a detector that is never wrong."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
 import torch
+import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
+from support import coco_reference, coco_truth, xywh
 from torchvision import ops
 
-from supermarket.runtime import DetectionPredictor
+from supermarket.evaluation.counting import match
+from supermarket.evaluation.detection import DetectionReport
+from supermarket.formats.records import Record
+from supermarket.runtime import DetectionPredictor, Detections
 from supermarket.runtime.decoding import Candidates, Protocol
+from supermarket.runtime.neighbourhoods import neighbourhoods
 from supermarket.runtime.nms import nms, pairwise_iou
 
 
@@ -59,3 +67,35 @@ def test_tiles_count_each_product_once_and_whole(seed, tile, tta):
     found = DetectionPredictor(network=white_patches, protocol=Protocol(), **settings)(photo)
     assert len(found) == len(truth)
     assert pairwise_iou(np.array(truth), found.boxes).max(axis=1) == pytest.approx(1)
+
+
+def crowded_shelf(random, products, copies):
+    """Packs of mixed sizes that touch, each found several times, among a few large strays."""
+    corners = random.uniform(0, 30 * products**0.5, (products, 2))
+    packs = np.hstack([corners, corners + random.uniform(8, 60, (products, 2))])
+    packs[:5, 2:] += 300
+    return packs.astype(np.float32), random.permutation(
+        packs.repeat(copies, 0) + random.normal(0, 1.5, (products * copies, 4))
+    ).astype(np.float32)
+
+
+@pytest.mark.parametrize("iou", [0.05, 0.5, 0.6, 0.95])
+def test_nms_by_neighbourhood_equals_torchvisions_on_all_boxes(iou):
+    _, boxes = crowded_shelf(np.random.default_rng(0), 800, 4)
+    expected = torchvision.ops.nms(torch.from_numpy(boxes), torch.arange(len(boxes), 0.0, -1), iou)
+    assert nms(boxes, iou, 5000).tolist() == expected.tolist()
+    assert iou < 0.5 or max(map(len, neighbourhoods(boxes, iou))) < 1000
+
+
+def test_a_crowded_photo_scores_in_pieces_as_pycocotools_does_whole():
+    random = np.random.default_rng(1)
+    packs, boxes = crowded_shelf(random, 600, 2)
+    record = Record(Path("a.jpg"), (900, 900), packs, random.integers(2, size=600), np.arange(600) < 3)
+    found = Detections(boxes, np.sort(random.random(1200))[::-1], random.integers(2, size=1200), ("a", "b"))
+    results = [
+        {"image_id": 0, "category_id": int(label), "bbox": xywh(box), "score": score}
+        for box, score, label in zip(found.boxes, found.scores, found.class_ids, strict=True)
+    ]
+    report = DetectionReport.of([record], [found], found.class_names)
+    np.testing.assert_allclose(report.precision, coco_reference(coco_truth([record], 2), results, 1200), atol=1e-9)
+    np.testing.assert_array_equal(report.matches.confusion(0.1), match([record], [found], 2).confusion(0.1))

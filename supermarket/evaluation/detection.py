@@ -1,19 +1,22 @@
 """A detector's scores on a split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from supermarket.evaluation.average_precision import precision_table
-from supermarket.evaluation.counting import Matches, match
+from supermarket.evaluation.counting import MATCH_IOU, Matches, match
 from supermarket.evaluation.rarity import RARITIES, rarity_of
 from supermarket.formats.records import Record, Split
 from supermarket.progress import track
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.detection_predictor import DetectionPredictor
 from supermarket.runtime.detections import Detections
+from supermarket.runtime.neighbourhoods import neighbourhoods
+
+_CROWDED = 200
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,9 @@ class DetectionReport:
     def of(
         cls, records: Sequence[Record], found: Sequence[Detections], class_names: Sequence[str]
     ) -> "DetectionReport":
-        count = len(class_names)
-        return cls(
-            tuple(class_names), records, found, precision_table(records, found, count), match(records, found, count)
-        )
+        pieces = [piece for photo in zip(records, found, strict=True) for piece in _in_pieces(*photo)]
+        scored = ([record for record, _ in pieces], [detections for _, detections in pieces], len(class_names))
+        return cls(tuple(class_names), records, found, precision_table(*scored), match(*scored))
 
     def to_dict(self, training_photos: Sequence[int] = ()) -> dict[str, Any]:
         """The contents of ``metrics.json``. Classes without boxes in the split count nowhere.
@@ -68,6 +70,18 @@ class DetectionReport:
             self.matches.objects_per_class > 0
         )
         return float(self.precision[:, :, chosen].mean()) if chosen.any() else None
+
+
+def _in_pieces(record: Record, found: Detections) -> Iterator[tuple[Record, Detections]]:
+    """A crowded photo as several small ones that score the same. Each has all the crowd regions."""
+    objects, crowds = np.flatnonzero(~record.crowd), np.flatnonzero(record.crowd)
+    if len(objects) < _CROWDED:
+        yield record, found
+        return
+    for group in neighbourhoods(np.vstack([found.boxes, record.boxes[objects]]), min(MATCH_IOU, Protocol.iou)):
+        own = np.r_[objects[group[group >= len(found)] - len(found)], crowds]
+        piece = Record(record.image, record.size_wh, record.boxes[own], record.labels[own], record.crowd[own])
+        yield piece, found.select(group[group < len(found)])
 
 
 def _counting_scores(hits: int, predicted: int, objects: int) -> dict[str, float]:

@@ -13,7 +13,7 @@ from supermarket.errors import UserError
 from supermarket.monitor.signals import Signals
 
 FORMAT_VERSION = 1
-_MOST_EVENTS, _FRAMES_BETWEEN_PRUNINGS, _SUMMARISED_FRAMES = 100_000, 100, 1000
+_MOST_EVENTS, _SUMMARISED_FRAMES = 100_000, 1000
 _TABLES = f"""
 BEGIN;
 CREATE TABLE frames (
@@ -33,6 +33,8 @@ class History:
 
     def __init__(self, path: Path, most_frames: int) -> None:
         self.most_frames = most_frames
+        self._frames: list[tuple[object, ...]] = []
+        self._seen: list[tuple[object, ...]] = []
         try:
             self._database = sqlite3.connect(path)
             (version,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -49,15 +51,13 @@ class History:
             raise UserError(f"Cannot open the history {path}: {error}. Move it away to start a new one.") from error
 
     def add_frame(self, source: str, model: str, photo: str | None, milliseconds: float, signals: Signals) -> None:
-        self._add_frame(source, model, photo, None, milliseconds, *signals[:4], float(signals.mix.sum()))
+        self._add_frame(source, model, photo, None, milliseconds, *signals[:4], sum(signals.mix.tolist()))
 
     def add_error(self, source: str, model: str, photo: str | None, error: str) -> None:
         self._add_frame(source, model, photo, storable(error), *[None] * 6)
 
     def _add_frame(self, *row: object) -> None:
-        added = self._database.execute("INSERT INTO frames VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?)", (time.time(), *row))
-        if added.lastrowid and added.lastrowid % _FRAMES_BETWEEN_PRUNINGS == 0:
-            self._database.execute("DELETE FROM frames WHERE id <= ?", [added.lastrowid - self.most_frames])
+        self._frames.append((time.time(), *row))
 
     def add_event(self, kind: str, source: str | None, **details: Any) -> None:
         row = (time.time(), kind, source, json.dumps(details))
@@ -68,7 +68,7 @@ class History:
         return dict(self._database.execute("SELECT file, modified FROM seen WHERE source = ?", [source]))
 
     def mark_seen(self, source: str, file: bytes, modified: int) -> None:
-        self._database.execute("REPLACE INTO seen VALUES (?,?,?)", (source, file, modified))
+        self._seen.append((source, file, modified))
 
     def forget_seen(self, source: str, files: Sequence[bytes]) -> None:
         self._database.executemany("DELETE FROM seen WHERE source = ? AND file = ?", [(source, file) for file in files])
@@ -81,6 +81,13 @@ class History:
         self._database.execute("REPLACE INTO state VALUES (?,?)", (name, json.dumps(value)))
 
     def commit(self) -> None:
+        if self._frames or self._seen:
+            self._database.executemany("INSERT INTO frames VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?)", self._frames)
+            self._database.executemany("REPLACE INTO seen VALUES (?,?,?)", self._seen)
+            self._database.execute(
+                "DELETE FROM frames WHERE id <= (SELECT max(id) FROM frames) - ?", [self.most_frames]
+            )
+            self._frames, self._seen = [], []
         self._database.commit()
 
     def close(self) -> None:

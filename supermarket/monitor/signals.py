@@ -1,5 +1,6 @@
 """The few numbers that are kept of each frame."""
 
+from operator import mul
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +11,7 @@ from supermarket.runtime.letterbox import Letterbox
 
 # Unfamiliar products show mostly in boxes too weak to be counted.
 LEAST_SCORE = 0.25
-_MEASURED_ROWS = 64
+_MEASURED_ROWS = 32
 
 
 class Signals(NamedTuple):
@@ -34,12 +35,17 @@ def signals_of(pixels: np.ndarray, letterbox: Letterbox, found: Detections | Seg
     """
     (left, top), (width, height) = letterbox.offset_xy, letterbox.scaled_wh
     # Rows are skipped and not averaged, which keeps their fine detail and takes no time.
-    green = cv2.extractChannel(pixels[top : top + height : -(-height // _MEASURED_ROWS), left : left + width], 1)
+    green = cv2.extractChannel(
+        pixels[top : top + height : -(-height // _MEASURED_ROWS), left : left + max(width, 3)], 1
+    )
     mean, spread = (value.item() for value in cv2.meanStdDev(green))
-    detail = cv2.norm(cv2.Sobel(green, cv2.CV_16S, 2, 0, ksize=1)) / green.size**0.5
+    # The second derivative's energy, from steps over one pixel and over two. A filter takes longer to set up.
+    near, far = (cv2.norm(green[:, step:], green[:, :-step], cv2.NORM_L2SQR) for step in (1, 2))
+    detail = (max(4 * near - far, 0) / green.size) ** 0.5
     mix: np.ndarray
     if isinstance(found, Detections):
-        confidence = float(found.scores @ found.scores / found.scores.sum()) if len(found) else LEAST_SCORE
+        scores = found.scores.tolist()
+        confidence = sum(map(mul, scores, scores)) / sum(scores) if scores else LEAST_SCORE
         mix = np.bincount(found.class_ids[found.scores >= conf], minlength=len(found.class_names))
     else:
         sample = found.mask[:: -(-len(found.mask) // _MEASURED_ROWS), ::8].ravel()

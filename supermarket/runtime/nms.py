@@ -6,6 +6,8 @@ from functools import partial
 import cv2
 import numpy as np
 
+from supermarket.runtime.neighbourhoods import members_of, neighbourhoods
+
 Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _BLOCK = 256
 
@@ -72,13 +74,9 @@ def nms(
     # Whether a box survives depends only on better ones, so the weak tail is read only if the limit is not yet met.
     count = 4 * limit
     while True:
-        members = _members(np.zeros(len(boxes_xyxy[:count])) if groups is None else groups[:count])
+        members = [np.arange(len(boxes_xyxy[:count]))] if groups is None else members_of(groups[:count])
+        members = [group[near] for group in members for near in neighbourhoods(boxes_xyxy[group], iou)]
         kept = np.sort(np.concatenate([group[METHODS[method](boxes_xyxy[group], iou)] for group in members]))
         if len(kept) >= limit or count >= len(boxes_xyxy):
             return kept[:limit]
         count *= 3
-
-
-def _members(groups: np.ndarray) -> list[np.ndarray]:
-    order = np.argsort(groups, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
