@@ -76,7 +76,7 @@ def segmentors(bench: Bench) -> None:
 
 
 def time_to_accuracy(bench: Bench) -> None:
-    """The peer is stopped once it has had five times as long, and its whole time is reckoned from its epochs so far."""
+    """The peer is stopped once it has had four times as long, and its whole time is reckoned from its epochs so far."""
     flags = [
         "--data",
         bench.copy_of("groceries", 2400, 600),
@@ -87,13 +87,16 @@ def time_to_accuracy(bench: Bench) -> None:
         "--batch-size",
         32,
     ]
-    ours, times = bench.ours("train", "configs/yolov5n_supermarket.py", *flags, "--epochs", 2, "--work-dir", "ours"), []
+    ours, times = (
+        bench.ours("train", "configs/yolov5n_supermarket.py", *flags, "--epochs", EPOCHS, "--work-dir", "ours"),
+        [],
+    )
     for command in (ours, [*ours, *FLOAT32]):
         times.append(timed(bench, command, "ours/history.csv")[0])
         reached = json.loads((bench.scratch / "ours/metrics.json").read_text())["mAP"]
         assert reached >= PEER_MAP, reached
     _, ends = timed(
-        bench, bench.yolov5("train.py", *flags, "--epochs", PEER_EPOCHS), "yolov5/results.csv", 5 * times[0]
+        bench, bench.yolov5("train.py", *flags, "--epochs", PEER_EPOCHS), "yolov5/results.csv", 4 * times[0]
     )
     whole = ends[0] + (PEER_EPOCHS - 1) * (ends[-1] - ends[0]) / (len(ends) - 1)
     work = f"To mAP {PEER_MAP:.3f} on groceries; yolov5 reckoned from {len(ends)} of its {PEER_EPOCHS} epochs"

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -139,3 +141,17 @@ def test_bfloat16_is_the_default_only_where_it_is_native(blocks, tmp_path, monke
     runner.model.train_step(next(iter(runner.train_dataloader)), optim_wrapper)
     assert (type(optim_wrapper).__name__, seen[0].dtype) == (wrapper, torch.bfloat16 if native else torch.float32)
     assert seen[0].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_a_checkpoint_runs_without_the_model_zoos_and_they_still_come_when_named(trained_unet, trained):
+    program = f"""
+import sys, supermarket
+for folder in {[str(trained), str(trained_unet)]}:
+    supermarket.load(folder + "/best.pth")
+assert not {{"mmdet.models", "mmseg.models", "matplotlib", "mmengine.runner"}} & set(sys.modules)
+from supermarket.registry import MODELS
+assert MODELS.get("CSPDarknet").__module__ == "mmdet.models.backbones.csp_darknet"
+import mmdet.models, mmseg.models
+assert issubclass(MODELS.get("YOLOv5Detector"), mmdet.models.BaseDetector) and callable(mmseg.models.losses.accuracy)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
