@@ -30,6 +30,7 @@ from support import NANO, REPOSITORY, tiny_flags
         ("train {nano} --data {data} --cfg-options model.bbox_head.colour=1", "'colour'"),
         ("train {nano} --data {data} --cfg-options custom_imports.imports=nowhere", "PYTHONPATH"),
         ("train {nano} --data {data} --work-dir {data}/run", "data.yaml/run"),
+        ("train {nano} --data {data} --replay {data}", "yolov5_incremental.py"),
         ("test {data}", "is not a checkpoint"),
         ("test {model} --split test", "has no test split"),
         ("predict {model} nowhere --out out", "nowhere is not a file or folder"),

@@ -155,3 +155,11 @@ import mmdet.models, mmseg.models
 assert issubclass(MODELS.get("YOLOv5Detector"), mmdet.models.BaseDetector) and callable(mmseg.models.losses.accuracy)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_config_in_any_folder_inherits_a_shipped_one_and_imports_a_module_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "beside_the_config.py").write_text("ANSWER = 42")
+    (tmp_path / "mine.py").write_text(f"_base_ = {NANO!r}\ncustom_imports = dict(imports=['beside_the_config'])")
+    assert load_config(tmp_path / "mine.py").model.width_multiple == 0.25
+    assert sys.modules["beside_the_config"].ANSWER == 42

@@ -1,5 +1,6 @@
 """Finding and reading a config, and applying the command line's changes to it."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 from mmengine.utils import import_modules_from_strings
 
+from supermarket.compat.config_bases import finding_bases_in
 from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.paths import absolute
 
@@ -35,9 +37,12 @@ def load_config(name: str | Path) -> Config:
     if path.suffix != ".py":
         raise UserError(f"{name} is not a config. Give a Python file, such as configs/yolov5s_supermarket.py.")
     try:
-        config = Config.fromfile(path, import_custom_modules=False)
+        with finding_bases_in(SHIPPED_CONFIGS.parent):
+            config = Config.fromfile(path, import_custom_modules=False)
     except Exception as error:  # A config is a program and can raise anything.
         raise UserError(f"Cannot read the config {name}: {type(error).__name__}: {error}") from error
+    if "custom_imports" in config and not path.is_relative_to(SHIPPED_CONFIGS) and str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # As Python does for a script, but behind what is installed.
     import_custom_modules(config)
     return config
 
@@ -46,7 +51,7 @@ def import_custom_modules(config: Mapping[str, Any] | Config) -> None:
     try:
         import_modules_from_strings(**config.get("custom_imports", {"imports": None}))
     except ImportError as error:
-        raise UserError(f"custom_imports: {error}. Install that module or put its folder on PYTHONPATH.") from error
+        raise UserError(f"custom_imports: {error}. Put that module beside your config or on PYTHONPATH.") from error
 
 
 def parse_options(options: Sequence[str]) -> dict[str, Any]:

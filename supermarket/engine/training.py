@@ -13,6 +13,7 @@ from supermarket.engine.config_files import explaining_config_mistakes, load_con
 from supermarket.engine.hooks.tracking import TrackingHook
 from supermarket.engine.preparation import NESTED_KEYS, prepare_config
 from supermarket.engine.run_folder import only_run_in, saved_options, work_dir_of
+from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
 from supermarket.messages import end_log, start_log
 
@@ -38,6 +39,8 @@ def train(config: str | Path | Config, options: Mapping[str, Any] | None = None)
     """Train, and return the work dir. ``options`` maps config keys, dotted if nested, to values."""
     config = config.copy() if isinstance(config, Config) else load_config(config)
     options = plain_options(options or {})
+    if "replay" in options and "replay" not in config:
+        raise UserError("--replay is for adding products to a trained model, with configs/yolov5_incremental.py.")
     merge_options(config, {key: options[key] for key in _NOT_REMEMBERED if key in options})
     work_dir = work_dir_of(config)
     if config.get("resume"):

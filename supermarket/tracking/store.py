@@ -15,6 +15,7 @@ from supermarket.formats.paths import absolute
 LOCAL_STORE, RUN_TAG = "work_dirs/mlflow", "supermarket.run"
 # MLflow's own patience with a dead server is over ten minutes a request.
 _DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+_DEFAULTS["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
 _LOGIN = re.compile(r"(?<=://)\S*@")
 
 
