@@ -46,7 +46,8 @@ class ReviewFolder:
             return False
         # Written anew, it is upright for every tool, and without the place and owner that a phone records.
         image = read_image(frame) if isinstance(frame, Path) else frame
-        name = re.sub(r"\W+", "_", source)[:40]
+        # A service's locale may allow no other file names.
+        name = re.sub(r"\W+", "_", source, flags=re.ASCII).strip("_")[:40] or "frame"
         photo = self.folder / f"{name}_{time.strftime('%Y%m%d_%H%M%S')}_{time.time_ns() % 10**9:09d}.jpg"
         for_labelimg = isinstance(found, Detections) and self._settings.tool == "labelImg"
         shapes = _boxes(found) if isinstance(found, Detections) else _outlines(found)
