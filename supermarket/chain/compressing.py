@@ -96,14 +96,10 @@ def _checked(source: str | Path | Config, options: Mapping[str, Any]) -> Config:
 
 
 def _params(planned: Plan, path: Path) -> dict[str, Any]:
-    params: dict[str, Any] = {
-        key: value for key, value in planned.config.items() if isinstance(value, str | int | float)
-    }
-    params |= {"checkpoint": path, "checkpoint_run": planned.start.origin.get("run"), "data": planned.data}
+    params = {**planned.config, "checkpoint": path, "checkpoint_run": planned.start.origin.get("run")}
     for stage in planned.stages[1:]:
-        settings = {**stage.algorithm, "epochs": stage.epochs}.items()
-        params |= {f"{stage.name}.{key}": value for key, value in settings if isinstance(value, str | int | float)}
-    return params
+        params |= {f"{stage.name}.{key}": value for key, value in {**stage.algorithm, "epochs": stage.epochs}.items()}
+    return params | {"data": planned.data}
 
 
 def _set_other_runs_aside(planned: Plan, folder: Path) -> None:

@@ -14,12 +14,15 @@ RUN_RECORD = "run.json"
 
 
 def record_run(work_dir: Path, command: str, params: Mapping[str, Any], data_fingerprint: str) -> dict[str, str]:
-    """Write the record, and return the ``origin`` that the run's models carry. A resumed run keeps its id."""
+    """Write the record, and return the ``origin`` that the run's models carry. A resumed run keeps its id.
+
+    Of ``params``, only single values are kept. The resolved config has the rest.
+    """
     run = uuid.uuid4().hex
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         run = read_record(work_dir)["origin"]["run"]
     origin = {"run": run, "git_commit": _git_commit(), "data_fingerprint": data_fingerprint}
-    plain = {key: str(value) for key, value in params.items() if value is not None}
+    plain = {key: str(value) for key, value in params.items() if isinstance(value, str | int | float | Path)}
     write_json(work_dir / RUN_RECORD, {"command": command, "origin": origin, "params": plain})
     return origin
 

@@ -36,7 +36,7 @@ class TrackingHook(Hook):
         params = {name: config.get(name) for name in _SETTINGS} | dict(config.get("options", ()))
         params |= {f"optimizer.{name}": value for name, value in config.optim_wrapper.get("optimizer", {}).items()}
         model = config.model.get("architecture", config.model)
-        params |= {f"model.{name}": value for name, value in model.items() if isinstance(value, str | int | float)}
+        params |= {f"model.{name}": value for name, value in model.items()}
         fingerprint = fingerprint_of(Dataset(config.train_dataloader.dataset.path))
         self.origin = record_run(work_dir, "train", params, fingerprint)
         self.sender = Sender(work_dir) if self.mlflow else None
