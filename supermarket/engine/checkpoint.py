@@ -12,7 +12,7 @@ from supermarket.errors import UserError
 from supermarket.files import replacing
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.letterbox import PAD_VALUE
-from supermarket.runtime.predictor import TrainingData
+from supermarket.runtime.training_data import TrainingData
 
 FORMAT, FORMAT_VERSION = "supermarket", 1
 

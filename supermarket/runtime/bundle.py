@@ -14,7 +14,8 @@ from supermarket.files import replacing, sha256_of, write_json
 from supermarket.formats.limits import read_limited
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.letterbox import PAD_VALUE
-from supermarket.runtime.predictor import TrainingData, check_img_size
+from supermarket.runtime.predictor import check_img_size
+from supermarket.runtime.training_data import TrainingData
 
 FORMAT, FORMAT_VERSION = "supermarket-bundle", 1
 MANIFEST = "bundle.json"

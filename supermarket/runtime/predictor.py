@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice, tee
 from pathlib import Path
@@ -15,6 +15,7 @@ from supermarket.errors import UserError
 from supermarket.formats.images import UnreadableImageError, read_header, read_image
 from supermarket.parallel import map_in_threads
 from supermarket.runtime.letterbox import Letterbox, decode_shrink, stack_rgb
+from supermarket.runtime.training_data import TrainingData
 from supermarket.runtime.views import View, tiles_of
 
 Result = TypeVar("Result")
@@ -28,19 +29,6 @@ def check_img_size(img_size: int) -> int:
     if not isinstance(img_size, int) or not SMALLEST_IMG_SIZE <= img_size <= LARGEST_IMG_SIZE:
         raise UserError(f"The image size must be {SMALLEST_IMG_SIZE} to {LARGEST_IMG_SIZE} pixels, not {img_size!r}.")
     return img_size
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """What a model was trained on, so that a test reads data the same way."""
-
-    path: str | None = None
-    leave_out: Sequence[str] = ()
-    photos_per_class: Sequence[int] = ()
-    unlabelled: str = "auto"
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "leave_out": list(self.leave_out), "photos_per_class": list(self.photos_per_class)}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
 from supermarket.registry import HOOKS
 from supermarket.runtime.decoding import Protocol
-from supermarket.runtime.predictor import TrainingData
+from supermarket.runtime.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class SafeCheckpointHook(Hook):
         self.best_epoch, self.saved_epoch, self.conf = 0, 0, Protocol.conf
 
     def before_train(self, runner: Runner) -> None:
+        if is_main_process():
+            self.trained_on = _training_data(runner)
         if runner.cfg.get("resume_from"):
             self._resume(runner, runner.cfg.resume_from)
 
@@ -73,12 +75,9 @@ class SafeCheckpointHook(Hook):
         model = describe(model_config_of(runner))
         if "bbox_head" in model:
             model["bbox_head"]["anchors"] = network.bbox_head.anchors.tolist()
-        trained_on = TrainingData(
-            str(absolute(dataset.path)),
-            tuple(dataset.get("leave_out") or ()),
-            runner.train_dataloader.dataset.photos_per_class.tolist(),
-            dataset.get("unlabelled", TrainingData.unlabelled),
-        )
+        # Read only now, as a run that adds products raises the counts by the old model's.
+        counts = runner.train_dataloader.dataset.photos_per_class.tolist()
+        trained_on = replace(self.trained_on, photos_per_class=counts)
         weights, names = state.pop("state_dict"), class_names_of(runner)
         checkpoint = Checkpoint(model, weights, names, dataset.img_size, self.conf, trained_on, runner.epoch)
         checkpoint.origin = state.pop("origin", {})
@@ -120,3 +119,16 @@ class SafeCheckpointHook(Hook):
         runner.call_hook(
             "after_load_checkpoint", checkpoint={**checkpoint.training, "state_dict": checkpoint.state_dict}
         )
+
+
+def _training_data(runner: Runner) -> TrainingData:
+    """The photos are this run's, and those that its starting weights were trained on."""
+    settings, dataset = runner.cfg.train_dataloader.dataset, runner.train_dataloader.dataset
+    start = runner.cfg.get("resume_from") or runner.cfg.get("weights")
+    trained_on = TrainingData(
+        path=str(absolute(settings.path)),
+        leave_out=tuple(settings.get("leave_out") or ()),
+        unlabelled=settings.get("unlabelled", TrainingData.unlabelled),
+        photo_digests=read_checkpoint(start).trained_on.photo_digests if start else "",
+    )
+    return trained_on.with_photos(Path(dataset.get_data_info(index)["img_path"]) for index in range(len(dataset)))
