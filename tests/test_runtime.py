@@ -10,7 +10,7 @@ from support import write_photo
 from supermarket.errors import UserError
 from supermarket.runtime import DetectionPredictor
 from supermarket.runtime.decoding import Candidates, Protocol, decode, select
-from supermarket.runtime.letterbox import Letterbox, resize
+from supermarket.runtime.letterbox import Letterbox, resize, stack_rgb
 from supermarket.runtime.nms import nms, pairwise_iou
 
 UNCHANGED = Letterbox((4000, 4000), (4000, 4000), (4000, 4000))
@@ -45,6 +45,16 @@ def test_letterbox_pads_least_and_leads_back_to_the_corners(width, height, img_s
 def test_shrinking_averages_fine_print():
     stripes = np.tile(np.array([0, 255, 0, 0], np.uint8).repeat(3), (1200, 400)).reshape(1200, 1600, 3)
     assert np.abs(resize(stripes, (150, 112)).astype(int) - 64).max() <= 2
+
+
+@pytest.mark.parametrize(
+    "other", [np.ones((4, 8, 3), np.uint8), np.ones((8, 4, 3), np.float32), np.ones((8, 4), np.uint8)]
+)
+def test_a_batch_takes_only_images_that_fit_it(other):
+    image = np.arange(96, dtype=np.uint8).reshape(8, 4, 3)
+    assert np.array_equal(stack_rgb([image, image]), [image[..., ::-1]] * 2)
+    with pytest.raises(UserError, match=r"must all be uint8 of shape \(8, 4, 3\)"):
+        stack_rgb([image, other])
 
 
 def test_decoding_by_hand():

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from supermarket.errors import UserError
+
 PAD_VALUE = 114
 PAD_COLOUR = (PAD_VALUE,) * 3
 _LARGE_PHOTO_PIXELS = 6_000_000
@@ -74,7 +76,13 @@ class Letterbox:
 
 def stack_rgb(images: Sequence[np.ndarray]) -> np.ndarray:
     """BGR images of one shape as the ``(batch, height, width, 3)`` RGB bytes that a network takes."""
-    batch = np.empty((len(images), *images[0].shape), np.uint8)
+    batch = np.empty((len(images), *images[0].shape[:2], 3), np.uint8)
     for image, slot in zip(images, batch, strict=True):
+        # OpenCV leaves a destination that does not fit unwritten, and raises nothing.
+        if image.shape != slot.shape or image.dtype != slot.dtype:
+            raise UserError(
+                f"The images of a batch must all be uint8 of shape {slot.shape}, and one is {image.dtype} of shape "
+                f"{image.shape}. A pipeline must bring its photos to one size."
+            )
         cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=slot)
     return batch
