@@ -8,6 +8,8 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import write_photo
 
 from supermarket.datasets.demo.catalogue import CATALOGUE
@@ -16,6 +18,7 @@ from supermarket.errors import UserError
 from supermarket.formats.masks import SHELF_CLASSES
 from supermarket.runtime import Detections, Segmentation
 from supermarket.shelf.auditing import audit
+from supermarket.shelf.gaps import gap_classes
 from supermarket.shelf.planogram import read_planogram
 from supermarket.shelf.survey import survey
 
@@ -96,6 +99,10 @@ def test_a_gap_is_only_suspected_until_a_segmentor_confirms_it():
         'product,row,facings\n=1+1,1,2\n"绿茶, large",2,3\n',
         '\ufeffRow;Facings;Note;Product\r\n1;2,0;;=1+1\r\n;;;\r\n2;1;"a\r\nb";绿茶, large\r\n2;2;;绿茶,\xa0large \r\n',
         "product\trow\tfacings\r=1+1\t1\t2\r绿茶, large\t2.0\t3E+00",
+        '\ufeffAisle 3; drinks; left; top,,\r\n,,\r\n\r\nproduct,row,facings\r\n=1+1,1,2\r\n"绿茶, large",2,3\r\n',
+        '"Week 12" plan, by product, row\n"Two\nlines";;\n=1+1\n;Product;Row;Facings\n;=1+1;1;2\n;绿茶, large;2;3',
+        "sep=;\r\nproduct;row;facings\r\n=1+1;1;2\r\n绿茶, large;2;3\r\n",
+        '\ufeff"sep=|"\nAisle 3\nproduct|row|facings\n=1+1|1|2\n绿茶, large|2|3\n',
     ],
 )
 def test_a_planogram_reads_as_spreadsheets_save_it(tmp_path, text):
@@ -111,6 +118,10 @@ def test_a_planogram_reads_as_spreadsheets_save_it(tmp_path, text):
         (b"product,row,facings\n=1+1,0,1\n", "row must be a whole number"),
         (b"product;row;facings\n=1+1;1;1.000\n", "facings must be a whole number"),
         (b"product,row,facings\n=1+1,1,1,5\n", "more cells"),
+        (b"", "needs a header"),
+        (b"Aisle 3\nproduct,row,facings\n", "no products below"),
+        (b"sep=;\nAisle 3\n\nproduct;row;facings\n=1+1;x;1\n", "line 5: row must be"),
+        (b"=1+1,1,1\nproduct,row,facings\n=1+1,2,1\n", "line 1: a product stands above the header"),
         ("product,row,facings\n".encode("utf-16"), "CSV UTF-8"),
     ],
 )
@@ -118,6 +129,29 @@ def test_a_faulty_planogram_is_named(tmp_path, content, cause):
     (tmp_path / "plan.csv").write_bytes(content)
     with pytest.raises(UserError, match=cause):
         read_planogram(tmp_path / "plan.csv", NAMES)
+
+
+@given(st.lists(st.text(max_size=30), max_size=4), st.sampled_from(",;\t"))
+def test_no_title_changes_a_planogram(tmp_path_factory, titles, separator):
+    path = tmp_path_factory.mktemp("plan") / "plan.csv"
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        rows = [
+            *([title.replace("\0", ""), "", ""] for title in titles),
+            ["product", "row", "facings"],
+            [NAMES[2], 2, 3],
+        ]
+        csv.writer(file, delimiter=separator).writerows(rows)
+    assert read_planogram(path, NAMES) == {(2, NAMES[2]): 3}
+
+
+def test_only_names_that_mean_bare_shelf_are_gaps():
+    gaps = ["gap", "gaps", "GAP", "Empty-Shelf", "emptyspace", "empty_shelf", "ShelfGap", "shelfgap", "gap2"]
+    gaps += ["empty (no product)", "no_stock_gap", "EMPTYSHELF", "piano_gap"]
+    others = ["non_empty", "not empty", "NonEmpty", "NONEMPTY", "non-empty-shelf", "shelf_not_empty", "isNotEmpty"]
+    others += ["no_gap", "nogaps", "not a gap", "gap-free", "gapless", "singapore_noodles", "MegaPack", "goods"]
+    assert gap_classes(gaps + others) == list(range(len(gaps)))
+    with pytest.raises(UserError, match="has only goods, non_empty"):
+        gap_classes(["goods", "non_empty"])
 
 
 def test_names_stay_text_in_the_page_and_the_table(tmp_path):

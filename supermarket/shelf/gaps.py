@@ -1,5 +1,6 @@
 """The stretches of a row without products: empty, hidden by a hand, or only suspected."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,6 +18,12 @@ EMPTY, NOT_SEEN, SUSPECTED = "empty", "not seen", "suspected"
 _NARROWEST_SEEN, _NARROWEST_SUSPECTED, _WIDEST_SPECK = 0.5, 1.0, 0.25
 # Of a row's height: how much of a column of pixels must be of the class.
 _EMPTY_SHARE, _HAND_SHARE = 0.4, 0.2
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# "gap" is a part of many words, such as "megapack", and "empty" of none that mean something else.
+_GAP_WORD = re.compile(r"empty|\b(shelf|stock|product|row)?gaps?(shelf|space|area|region|zone)?s?\b")
+_DENIAL = re.compile(
+    r"(\b|shelf|is)(no|non|not|un|never|without) ?(an? ?)?(shelf ?)?(empty|gap)|(empty|gaps?) (free|less|false)$"
+)
 
 
 @dataclass(frozen=True)
@@ -44,11 +51,20 @@ class Cover:
 
 
 def gap_classes(class_names: Sequence[str]) -> list[int]:
-    ids = [index for index, name in enumerate(class_names) if any(word in name.lower() for word in ("gap", "empty"))]
+    """The ids of the classes that mean bare shelf. Raises if there is none."""
+    ids = [index for index, name in enumerate(class_names) if _means_gap(name)]
     if not ids:
         known = ", ".join(name for name in class_names if name not in (BACKGROUND, BACKGROUND_NAME))
-        raise UserError(f"The segmentor needs a class with 'gap' or 'empty' in its name, and has only {known}.")
+        raise UserError(
+            f"The segmentor needs a class with 'gap' or 'empty' as a word of its name, such as empty_shelf but not "
+            f"non_empty, and has only {known}."
+        )
     return ids
+
+
+def _means_gap(class_name: str) -> bool:
+    words = " ".join(_WORD.findall(class_name)).lower()
+    return bool(_GAP_WORD.search(words)) and not _DENIAL.search(words)
 
 
 def with_empty_rows(rows: list[Row], tilt: float, cover: Cover) -> list[Row]:

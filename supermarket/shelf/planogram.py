@@ -15,6 +15,10 @@ from supermarket.shelf.gaps import NOT_SEEN
 
 MISSING, MISPLACED, UNDER_FACED = "missing", "misplaced", "under-faced"
 _COLUMNS = ("product", "row", "facings")
+# Where the comma is the decimal mark, spreadsheets separate with semicolons. Excel's first line may name any other.
+_SEPARATORS = ",;\t"
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\n ])', re.IGNORECASE)
+_MAX_HEADER_LINE = 100
 # Facings by row number and product.
 Facings = Mapping[tuple[int, str], int]
 
@@ -29,32 +33,64 @@ class Finding:
 
 
 def read_planogram(path: Path, products: Sequence[str]) -> Facings:
-    """A CSV file with the columns product, row (1 is the top) and facings. Lines for one product and row add up."""
+    """A CSV file with the columns product, row (1 is the top) and facings. Lines for one product and row add up.
+
+    Titles above the header are passed over.
+    """
     try:
         text = read_limited(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. In the spreadsheet, save it as CSV UTF-8.") from error
-    # Where the comma is the decimal mark, spreadsheets separate with semicolons.
-    separator = max(",;\t", key=text.strip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        lines = [(reader.line_num, list(map(clean_name, cells))) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}.") from error
-    header = [name.lower() for name in lines[0][1]] if lines else []
-    if any(header.count(name) != 1 for name in _COLUMNS) or len(lines) < 2:
-        raise UserError(f"{path} needs a first line that names each of {', '.join(_COLUMNS)} once, and lines below it.")
+    lines = io.StringIO(text, newline=None).readlines()
+    separator, start = _find_header(path, lines)
+    (_, names), *records = _records(path, lines, separator, start, strict=True)
+    header = [name.lower() for name in names]
+    for number, cells in _records(path, lines[:start], separator):
+        # Sorting a sheet can move its header down among the products, which must not pass for titles.
+        named = dict(zip(header, cells, strict=False))
+        if named.get("product") in products and named.get("row", "")[:1].isdigit():
+            raise UserError(f"{path}, line {number}: a product stands above the header. Move the header to the top.")
+    if not records:
+        raise UserError(f"{path} has no products below its header.")
     planned = Counter[tuple[int, str]]()
-    for number, cells in lines[1:]:
+    for number, cells in records:
         where, named = f"{path}, line {number}", dict(zip(header, cells, strict=False))
         product = named.get("product", "")
         if any(cells[len(header) :]):
-            raise UserError(f"{where} has more cells than the first line. Put a name with {separator!r} in quotes.")
+            raise UserError(f"{where} has more cells than the header. Put a name with {separator!r} in quotes.")
         if product not in products:
             raise UserError(f"{where}: the detector knows no product {product!r}.{did_you_mean(product, products)}")
         row, facings = (_whole(named.get(name, ""), name, least, where) for name, least in (("row", 1), ("facings", 0)))
         planned[row, product] += facings
     return +planned
+
+
+def _find_header(path: Path, lines: Sequence[str]) -> tuple[str, int]:
+    """The separator, and the index of the line that names the columns."""
+    stated = _SEPARATOR_LINE.match(lines[0]) if lines else None
+    separators = (stated[1] if stated else "") + _SEPARATORS
+    for start in range(min(len(lines), _MAX_HEADER_LINE)):
+        for separator in separators:
+            _, cells = next(_records(path, lines[start:_MAX_HEADER_LINE], separator), (0, []))
+            names = [name.lower() for name in cells]
+            if all(names.count(name) == 1 for name in _COLUMNS):
+                return separator, start
+    raise UserError(
+        f"{path} needs a header that names each of {', '.join(_COLUMNS)} once, in its first {_MAX_HEADER_LINE} lines."
+    )
+
+
+def _records(
+    path: Path, lines: Sequence[str], separator: str, start: int = 0, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """The line number and cells of each record that is not blank, from the index ``start`` on."""
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield start + reader.line_num, list(map(clean_name, cells))
+    except csv.Error as error:
+        raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from error
 
 
 def _whole(text: str, name: str, least: int, where: str) -> int:
