@@ -8,15 +8,15 @@ from os import PathLike
 from pathlib import Path
 
 from supermarket.errors import UserError
-from supermarket.formats.coco import CocoReader, annotation_files, is_coco
 from supermarket.formats.findings import Findings
-from supermarket.formats.folder import FolderReader
 from supermarket.formats.limits import read_limited
 from supermarket.formats.masks import MaskLegend, settle_legend
 from supermarket.formats.paths import SPLITS, absolute, split_named
-from supermarket.formats.reader import Reader
+from supermarket.formats.readers.base import Reader
+from supermarket.formats.readers.coco import CocoReader, annotation_files, is_coco
+from supermarket.formats.readers.folder import FolderReader
+from supermarket.formats.readers.yolo import YoloReader
 from supermarket.formats.records import Record, Split
-from supermarket.formats.yolo import YoloReader
 from supermarket.memory import collector_paused
 
 ALL = "all"

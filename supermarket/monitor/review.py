@@ -15,10 +15,10 @@ from supermarket.evaluation.comparing import Standing, standing_of
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.formats.findings import Findings
 from supermarket.formats.images import is_image_name, read_image, write_image
-from supermarket.formats.labelme import read_labelme_file
 from supermarket.formats.prelabels import write_for_labelimg, write_for_labelme
+from supermarket.formats.readers.labelme import read_labelme_file
+from supermarket.formats.readers.voc import read_voc_sheet
 from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, Shape, extent
-from supermarket.formats.voc import read_voc_sheet
 from supermarket.monitor.settings import ReviewSettings
 from supermarket.runtime import DetectionPredictor, Detections, Segmentation, SegmentationPredictor
 

@@ -14,7 +14,7 @@ from supermarket.formats.headers import headers_of
 from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
 from supermarket.formats.names import class_list, clean_name
 from supermarket.formats.paths import SPELLINGS, SPLIT_WORD, SPLITS, absolute, split_named, written_path
-from supermarket.formats.reader import Reader
+from supermarket.formats.readers.base import Reader
 from supermarket.formats.records import Split
 from supermarket.formats.shapes import Part, Shape, extent
 from supermarket.formats.sheets import Sheet, make_record, stated_size

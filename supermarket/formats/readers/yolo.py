@@ -15,7 +15,7 @@ from supermarket.formats.limits import read_limited
 from supermarket.formats.masks import MaskLegend
 from supermarket.formats.names import class_list
 from supermarket.formats.paths import SPELLINGS, SPLITS, absolute, written_path
-from supermarket.formats.reader import WITHOUT_PHOTO, Reader
+from supermarket.formats.readers.base import WITHOUT_PHOTO, Reader
 from supermarket.formats.records import Split
 from supermarket.formats.sheets import Sheet, make_record
 from supermarket.formats.text_files import numbered_lines

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.folder_layout import FolderLayout, PhotoFinder
 from supermarket.formats.headers import headers_of
 from supermarket.formats.images import is_image_name
-from supermarket.formats.labelme import read_labelme_file
 from supermarket.formats.masks import MaskLegend
 from supermarket.formats.names import class_list
 from supermarket.formats.paths import SPLITS, split_named
-from supermarket.formats.reader import WITHOUT_PHOTO, Reader
+from supermarket.formats.readers.base import WITHOUT_PHOTO, Reader
+from supermarket.formats.readers.folder_layout import FolderLayout, PhotoFinder
+from supermarket.formats.readers.labelme import read_labelme_file
+from supermarket.formats.readers.voc import read_voc_sheet
 from supermarket.formats.records import Split
 from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME
 from supermarket.formats.sheets import Sheet, make_record
 from supermarket.formats.text_files import numbered_lines
-from supermarket.formats.voc import read_voc_sheet
 from supermarket.formats.yolo_labels import read_yolo_sheet
 from supermarket.progress import track
 
