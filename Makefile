@@ -11,6 +11,9 @@ endif
 install: .venv/.installed
 
 .venv/.installed: setup.py setup.cfg $(wildcard requirements/*.txt)
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 10) <= sys.version_info[:2] <= (3, 12) else \
+		"Training needs Python 3.10 to 3.12: run, for example, make PYTHON=python3.12. " \
+		"To run bundles alone, see the edge install in docs/deployment.md.")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -e ".[$(EXTRAS)]"
 	@# mmengine brings OpenCV's desktop build, which needs libGL. Both builds share one folder, and the last one wins.
