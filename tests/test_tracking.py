@@ -8,12 +8,15 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from support import NANO, fetched, free_port, tiny_flags, wait_for, write_text
+from hypothesis import given
+from hypothesis import strategies as st
+from support import NANO, PASSWORD, fetched, free_port, tiny_flags, wait_for, write_text
 
 import supermarket
 from supermarket.engine.loading import read_checkpoint
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
+from supermarket.tracking.redaction import without_secrets
 from supermarket.tracking.store import Store
 
 
@@ -100,6 +103,45 @@ def test_an_outage_costs_no_training_and_versions_work_on_a_server(
     assert cli("versions", "fetch", "shelf", 2, "--to", "two.pth")[0] == 0
     assert (tmp_path / "two.pth").read_bytes() == (tmp_path / "run/best.pth").read_bytes()
     assert "Did you mean 'shelf'" in cli("versions", "show", "shelv")[2]
+
+
+def test_no_photo_secret_or_file_of_the_user_is_sent(cli, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    assert (run / "plots/predictions.jpg").exists() and (run / "plots/batch.jpg").exists()
+    for name in ("sales.csv", "credentials.json", "report.json", "camera.log", "mine.pth", "plots/aisle.png"):
+        write_text(run / name, "the user's own")
+    hook = {"hook.api_key": PASSWORD, "hook.url": f"https://me:{PASSWORD}@example.com/{PASSWORD}?key={PASSWORD}"}
+    record = json.loads((run / "run.json").read_text())
+    write_text(run / "run.json", json.dumps(record | {"params": record["params"] | hook}))
+    write_text(run / "options.json", json.dumps(hook))
+    write_text(run / "resolved_config.py", f"hook = dict(token='{PASSWORD}', url={hook['hook.url']!r}, every=2)")
+    write_text(run / "train.log", f"Posting to {hook['hook.url']} failed")
+
+    assert cli("versions", "log", run)[0] == 0
+    (sent,) = tmp_path.glob("work_dirs/mlflow/artifacts/*/artifacts")
+    assert {file.relative_to(sent).as_posix() for file in sent.rglob("*.*")} == {
+        *("best.pth", "last.pth", "metrics.json", "history.csv"),
+        *("run.json", "options.json", "resolved_config.py", "train.log"),
+        *("plots/curves.png", "plots/pr_curves.png", "plots/confusion_matrix.png"),
+    }
+    config = (sent / "resolved_config.py").read_text()
+    assert config == "hook = dict(token='***', url='https://example.com/***', every=2)"
+    stored = [file for file in (tmp_path / "work_dirs").rglob("*") if file.is_file()]
+    assert not [file for file in stored if PASSWORD.encode() in file.read_bytes()]
+
+
+@given(st.text(), st.sampled_from(["api_key", "hook.PASSWORD", "access_token"]))
+def test_settings_without_their_secrets_are_still_json(secret, name):
+    assert json.loads(without_secrets(json.dumps({name: secret, "epochs": "3"}))) == {name: "***", "epochs": "3"}
+
+
+def test_a_store_in_s3_without_boto3_names_it(cli, trained, monkeypatch):
+    Store().client.create_experiment("in S3", "s3://bucket/runs")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "in S3")
+    for module in ("boto3", "botocore"):
+        monkeypatch.setitem(sys.modules, module, None)
+    code, _, error = cli("versions", "log", trained)
+    assert code == 1 and "pip install boto3" in error and "full install" not in error
 
 
 def test_a_compressed_bundle_names_the_chain_and_the_run_before(compressed, trained):

@@ -16,11 +16,22 @@ from pathlib import Path
 from typing import Any
 
 from supermarket.errors import UserError
-from supermarket.tracking.run_record import read_record
+from supermarket.tracking.redaction import shown_value, without_secrets
+from supermarket.tracking.run_record import RUN_RECORD, read_record
 from supermarket.tracking.store import RUN_TAG, Store, opened_store, store_name
 
 logger = logging.getLogger(__name__)
-_FILES = ("*.pth", "*.json", "*.csv", "*.log", "resolved_config.py")
+# Only what is named here is sent: a work dir also holds pictures of the store, and may hold a user's own files.
+_CHARTS = ("plots/pr_curves.png", "plots/confusion_matrix.png")
+_RESULTS = {
+    "train": ("best.pth", "last.pth", "metrics.json", "history.csv", "new_products.json", "plots/curves.png"),
+    "compress": ("best.pth", "last.pth", "metrics.json", "report.json", "bundle_metrics.json", "plots/compression.png"),
+}
+# These can quote the config, and are sent without its secrets.
+_TEXTS = {
+    "train": (RUN_RECORD, "resolved_config.py", "options.json", "train.log"),
+    "compress": (RUN_RECORD, "resolved_config.py", "compress.log"),
+}
 _SECONDS_BETWEEN_COPIES, _LONGEST_WAIT_S = 15, 300
 
 
@@ -97,13 +108,20 @@ def copy_run(store: Store, work_dir: Path, status: str = "FINISHED") -> str:
         final = json.loads((work_dir / "metrics.json").read_bytes())
         figures = {f"best/{name}": value for name, value in final.items() if isinstance(value, int | float)}
         _log_metrics(store, run_id, {0: figures})
-    for pattern in _FILES:
-        for file in work_dir.glob(pattern):
-            store.client.log_artifact(run_id, file)
-    if (work_dir / "plots").is_dir():
-        store.client.log_artifacts(run_id, work_dir / "plots", "plots")
+    _copy_files(store, run_id, work_dir)
     store.client.set_terminated(run_id, status)
     return run_id
+
+
+def _copy_files(store: Store, run_id: str, work_dir: Path) -> None:
+    command = read_record(work_dir)["command"]
+    for name in (*_RESULTS[command], *_CHARTS):
+        if (work_dir / name).is_file():
+            store.client.log_artifact(run_id, work_dir / name, os.path.dirname(name) or None)
+    for name in _TEXTS[command]:
+        if (work_dir / name).is_file():
+            text = (work_dir / name).read_text(encoding="utf-8", errors="backslashreplace")
+            store.client.log_text(run_id, without_secrets(text), name)
 
 
 def _copy_progress(store: Store, work_dir: Path) -> str:
@@ -117,7 +135,7 @@ def _copy_progress(store: Store, work_dir: Path) -> str:
     run = store.run_tagged(tags[RUN_TAG]) or store.client.create_run(
         store.experiment, tags=tags, run_name=work_dir.name
     )
-    params = {_key(name): value for name, value in record["params"].items()}
+    params = {_key(name): shown_value(name, value) for name, value in record["params"].items()}
     # MLflow never changes a parameter, and a resumed run can.
     tags |= {f"resumed.{name}": value for name, value in params.items() if run.data.params.get(name, value) != value}
     store.client.log_batch(

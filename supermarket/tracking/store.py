@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +17,8 @@ LOCAL_STORE, RUN_TAG = "work_dirs/mlflow", "supermarket.run"
 # MLflow's own patience with a dead server is over ten minutes a request.
 _DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
 _DEFAULTS["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
-_LOGIN = re.compile(r"(?<=://)\S*@")
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)\S*@|\?\w+=\S*")
+_LIBRARIES = ("mlflow", "sqlalchemy", "sqlite3", "requests", "urllib3", "boto3", "botocore")
 
 
 def store_uri() -> str:
@@ -24,7 +26,7 @@ def store_uri() -> str:
 
 
 def store_name() -> str:
-    return _LOGIN.sub("", store_uri())
+    return _LOGIN_OR_QUERY.sub("", store_uri())
 
 
 class Store:
@@ -63,8 +65,15 @@ def opened_store() -> Iterator[Store]:
     """Turns MLflow's failures into one line without the URI's password."""
     try:
         yield Store()
-    except Exception as error:
-        if not type(error).__module__.startswith(("mlflow", "sqlalchemy", "sqlite3", "requests", "urllib3")):
+    except ModuleNotFoundError as error:
+        # MLflow imports a store's driver only once it meets that kind of store.
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not any(module.startswith("mlflow") for module in modules):
             raise
-        cause = _LOGIN.sub("", " ".join(str(error).split()))[:300]
+        way_out = "For S3: pip install boto3." if str(error.name).startswith("boto") else "Install its package."
+        raise UserError(f"MLflow at {store_name()} needs the module {error.name}. {way_out}") from None
+    except Exception as error:
+        if not type(error).__module__.startswith(_LIBRARIES):
+            raise
+        cause = _LOGIN_OR_QUERY.sub("", " ".join(str(error).split()))[:300]
         raise UserError(f"MLflow at {store_name()}: {cause}") from None
