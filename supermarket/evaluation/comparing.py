@@ -1,5 +1,7 @@
 """One figure for a model on a split, which compares across models that know different classes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -7,35 +9,77 @@ from supermarket.errors import UserError
 from supermarket.evaluation import detection, segmentation
 from supermarket.formats.dataset import Dataset, no_boxes_message
 from supermarket.formats.pixel_labels import PixelLabels
+from supermarket.formats.records import Split
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
+from supermarket.runtime.training_data import TrainingData
 
 
 class Standing(NamedTuple):
-    """``by_class`` has the AP or IoU of each class that the split labels: 0 where the model does not know it."""
+    """``by_class`` has the AP or IoU of each class that the split labels: 0 where the model does not know it.
+
+    ``photos`` counts those that were scored, and ``trained_photos`` those that were left out as training photos.
+    """
 
     metric: str
     by_class: dict[str, float]
     photos: int
+    trained_photos: int
 
     @property
     def score(self) -> float:
         return fmean(self.by_class.values())
 
 
-def standing_of(predictor: DetectionPredictor | SegmentationPredictor, dataset: Dataset, split: str) -> Standing:
+def standing_of(
+    predictor: DetectionPredictor | SegmentationPredictor,
+    dataset: Dataset,
+    split: str,
+    rivals: Sequence[TrainingData] = (),
+) -> Standing:
+    """Score a model on those photos of a split that it was not trained on.
+
+    To compare two models, give each the other's ``trained_on`` in ``rivals``: both then get the same photos.
+    """
+    trainings = [predictor.trained_on, *rivals]
     if isinstance(predictor, DetectionPredictor):
-        photos = dataset.split(split)
-        if not photos.box_count:
-            raise UserError(no_boxes_message(photos, dataset))
-        labelled = [name for name, count in zip(photos.class_names, photos.boxes_per_class(), strict=True) if count]
-        known = photos.renumbered(predictor.class_names, leave_out=photos.class_names)
-        scores = detection.evaluate(predictor, known).to_dict()["per_class"] if known.box_count else {}
-        return Standing("mAP", {name: scores.get(name, {"AP": 0.0})["AP"] for name in labelled}, len(photos.records))
+        return _detector_standing(predictor, dataset, split, trainings)
+    return _segmentor_standing(predictor, dataset, split, trainings)
+
+
+def _detector_standing(
+    predictor: DetectionPredictor, dataset: Dataset, split: str, trainings: Sequence[TrainingData]
+) -> Standing:
+    photos, trained_photos = _without_training_photos(dataset.split(split), trainings)
+    if not photos.box_count:
+        raise UserError(no_boxes_message(photos, dataset))
+    labelled = [name for name, count in zip(photos.class_names, photos.boxes_per_class(), strict=True) if count]
+    known = photos.renumbered(predictor.class_names, leave_out=photos.class_names)
+    scores = detection.evaluate(predictor, known).to_dict()["per_class"] if known.box_count else {}
+    by_class = {name: scores.get(name, {"AP": 0.0})["AP"] for name in labelled}
+    return Standing("mAP", by_class, len(photos.records), trained_photos)
+
+
+def _segmentor_standing(
+    predictor: SegmentationPredictor, dataset: Dataset, split: str, trainings: Sequence[TrainingData]
+) -> Standing:
     labels = PixelLabels(dataset)
     # Unknown classes follow the model's own, so that their pixels count as its mistakes.
     names = tuple(dict.fromkeys([*predictor.class_names, *labels.class_names]))
-    metrics = segmentation.evaluate(
-        predictor, labels.split(split, names, (), predictor.trained_on.unlabelled)
-    ).to_dict()
+    masks = labels.split(split, names, (), predictor.trained_on.unlabelled)
+    photos, trained_photos = _without_training_photos(masks.photos, trainings)
+    metrics = segmentation.evaluate(predictor, replace(masks, photos=photos)).to_dict()
     by_class = {name: scores["IoU"] for name, scores in metrics["per_class"].items() if scores["pixels"]}
-    return Standing("mIoU", by_class, metrics["photos"])
+    return Standing("mIoU", by_class, metrics["photos"], trained_photos)
+
+
+def _without_training_photos(photos: Split, trainings: Sequence[TrainingData]) -> tuple[Split, int]:
+    """The rest of the split, and how many photos went."""
+    paths = [record.image for record in photos.records]
+    trained = {photo for training in trainings for photo in training.photos_among(paths)}
+    records = [record for record in photos.records if record.image not in trained]
+    if trained and not records:
+        raise UserError(
+            f"{photos.source}: all {len(paths)} photos were trained on, so a score on them would say nothing. "
+            "It takes labelled photos that no scored model has learnt from."
+        )
+    return replace(photos, records=records), len(paths) - len(records)
