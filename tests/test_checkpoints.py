@@ -1,14 +1,20 @@
+import contextlib
 import os
 import pickle
+import shutil
 import sys
+import zipfile
 from dataclasses import replace
 
 import pytest
 import torch
-from support import BLOCK_COLOURS, write_text
+from hypothesis import given
+from hypothesis import strategies as st
+from support import BLOCK_COLOURS, NANO, write_text
 
 import supermarket
 from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.unpickling import read_tensors_and_values
 from supermarket.errors import UserError
 
 
@@ -102,4 +108,57 @@ def test_a_checkpoint_of_release_0_1_opens(trained, tmp_path):
     stored = torch.load(trained / "best.pth", weights_only=True)
     stored["data"] = {"path": "/shop", "leave_out": ["tea"], "photos_per_class": [3, 2, 1]}
     torch.save(stored, tmp_path / "old.pth")
-    assert supermarket.load(tmp_path / "old.pth").trained_on.to_dict() == {**stored["data"], "unlabelled": "auto"}
+    defaults = {"unlabelled": "auto", "photo_digests": ""}
+    assert supermarket.load(tmp_path / "old.pth").trained_on.to_dict() == {**stored["data"], **defaults}
+
+
+def overwrite_a_tensor(path):
+    """Zero 4 KB inside the file's largest tensor, and leave its size and its zip directory as they are."""
+    with zipfile.ZipFile(path) as archive:
+        largest = max((part for part in archive.infolist() if "/data/" in part.filename), key=lambda p: p.file_size)
+    with path.open("rb+") as file:
+        file.seek(largest.header_offset + largest.file_size // 2)
+        file.write(bytes(4096))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "test run/last.pth",
+        "deploy configs/deploy/onnxruntime.py run/last.pth --work-dir out",
+        f"train {NANO} --data {{data}} --weights run/last.pth",
+        f"train {NANO} --data {{data}} --work-dir run --resume",
+        "compress configs/compress/distill.py {model} --teacher run/last.pth",
+    ],
+)
+def test_an_overwritten_tensor_stops_every_command(cli, trained, blocks, tmp_path, command):
+    overwrite_a_tensor(shutil.copytree(trained, tmp_path / "run") / "last.pth")
+    code, _, error = cli(*command.format(data=blocks, model=trained / "best.pth").split())
+    assert code == 1 and "last.pth is damaged" in error and "checksum" in error
+
+
+def test_an_overwritten_official_file_is_refused(shared_data, tmp_path):
+    (tmp_path / "n.pt").write_bytes((shared_data / "weights/yolov5n.pt").read_bytes())
+    overwrite_a_tensor(tmp_path / "n.pt")
+    with pytest.raises(UserError, match=r"n\.pt is damaged"):
+        supermarket.load(tmp_path / "n.pt")
+
+
+@given(st.floats(0, 1, exclude_max=True), st.binary(min_size=1, max_size=64))
+def test_a_file_with_any_bytes_overwritten_is_refused_or_reads_the_same(tmp_path_factory, place, noise):
+    path, values = tmp_path_factory.getbasetemp() / "overwritten.pth", {"weight": torch.arange(300.0), "epoch": 7}
+    torch.save(values, path)
+    with path.open("rb+") as file:
+        file.seek(int(place * path.stat().st_size))
+        file.write(noise)
+    with contextlib.suppress(UserError):
+        torch.testing.assert_close(read_tensors_and_values(path), values, rtol=0, atol=0)
+
+
+def test_a_file_saved_without_checksums_opens(tmp_path):
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({"weight": torch.ones(3)}, tmp_path / "a.pth")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert read_tensors_and_values(tmp_path / "a.pth")["weight"].tolist() == [1, 1, 1]
