@@ -1,6 +1,7 @@
 """Exporting a chain's stages, to measure them as they would run."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,6 +12,7 @@ from supermarket.chain.planning import Plan
 from supermarket.deploy.exporting import checked_config, export
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.run_folder import BEST
+from supermarket.errors import UserError
 from supermarket.evaluation.scoring import score
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import FLOAT32, INT8
@@ -23,7 +25,13 @@ logger = logging.getLogger(__name__)
 
 
 def deploy_config(config: Config) -> Config:
-    return checked_config(config.deploy, {"device": config.device, **config.to_dict()["deploy_options"]})
+    """The chain's deploy config. The export runs on the chain's ``device`` only if its back end can."""
+    options = config.to_dict()["deploy_options"]
+    checked = checked_config(config.deploy, options)
+    if "device" not in options and checked.device == "auto":
+        with suppress(UserError):
+            checked.device = runner_class(checked.backend).device_for(str(config.device).strip().lower())
+    return checked
 
 
 def export_result(plan: Plan, checkpoint: Path, folder: Path, metrics_file: Path) -> tuple[Bundle, dict[str, Any]]:

@@ -3,11 +3,16 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import mmengine.device.utils
 import torch
 from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
+
+# The other processes wait while the first labels, calibrates or scores alone, which can take hours. NCCL's own limit
+# is 10 minutes. A long one costs little, since torchrun stops all processes as soon as one fails.
+_TIMEOUT_SECONDS = 24 * 3600
 
 
 @OPTIM_WRAPPERS.register_module()
@@ -42,10 +47,14 @@ def make_runner_use(device: torch.device) -> None:
         torch.cuda.set_device(device.index or 0)
 
 
-def join_process_group(device: torch.device) -> None:
-    """Join torchrun's group before the Runner does, since its ``init_dist`` always selects a GPU."""
+def join_process_group(device: torch.device, timeout_seconds: float | None = None) -> None:
+    """Join torchrun's group before the Runner does, since its ``init_dist`` always selects a GPU.
+
+    A process waits for the others for up to ``timeout_seconds``, by default a day.
+    """
     if "WORLD_SIZE" in os.environ and not torch.distributed.is_initialized():
-        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        timeout = timedelta(seconds=timeout_seconds or _TIMEOUT_SECONDS)
+        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
 
 
 def ddp_settings(device: torch.device) -> dict[str, object]:

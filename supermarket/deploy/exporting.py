@@ -20,7 +20,7 @@ from torch import nn
 from supermarket.datasets.demo.scene import draw_scene
 from supermarket.deploy.converters import CONVERTERS, Files, Model
 from supermarket.deploy.int8.converters import INT8_CONVERTERS, weights_name
-from supermarket.deploy.parity import check_parity, torch_outputs
+from supermarket.deploy.parity import check_parity, torch_outputs, where_to_run
 from supermarket.deploy.photos import parity_photos
 from supermarket.deploy.planning import check_config, plan
 from supermarket.engine.checkpoint import Checkpoint
@@ -59,7 +59,9 @@ def checked_config(source: str | Path | Config, options: Mapping[str, Any]) -> C
     if "backend" in config:
         merge_options(config, options)
     check_config(config)
-    runner_class("onnxruntime" if config.backend == "tensorrt" else config.backend).library()
+    config.device = str(config.device).strip().lower()
+    backend, _ = where_to_run(config.backend, config.device)
+    runner_class(backend).library()
     return config
 
 
@@ -92,7 +94,7 @@ def export(config: Config, checkpoint: str | PathLike[str], work_dir: str | Path
         picture = resize(draw_scene(np.random.default_rng(0)).image, _REFERENCE_WH)[..., ::-1]
         Reference.write(files["reference"], picture, torch_outputs(model, bundle, input_from(picture, bundle)))
         bundle = replace(bundle, files=_named_by_content(files))
-        parity = check_parity(model, bundle, photos, str(config.device).strip().lower())
+        parity = check_parity(model, bundle, photos, config.device)
         return replace(bundle, parity={"data": origin, "photos": len(photos), **parity}).copied_to(work_dir)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 import supermarket.deploy.rewriters  # noqa: F401
 from supermarket.compat.rewriting import rewritten
+from supermarket.compat.tf32 import without_tf32
 from supermarket.deploy.graph_nms import GraphNms
 from supermarket.models import Segmentor, YOLOv5Detector
 from supermarket.models.folding import fold_norms
@@ -49,7 +50,8 @@ class Graph(nn.Module):
         return Backend.DEFAULT if self.bundle.backend == "mnn" else Backend.get(self.bundle.backend)
 
     def save_torchscript(self, path: Path, stored_as: torch.dtype = torch.float32) -> nn.Module:
-        with rewritten(self, self.rewriters, IR.TORCHSCRIPT) as model:
+        # A trace writes the TF32 switch into each convolution, where the device's own setting no longer reaches it.
+        with rewritten(self, self.rewriters, IR.TORCHSCRIPT) as model, without_tf32():
             traced = torch.jit.trace(model, (self.example(),), check_trace=False)
             with path.open("wb") as file:
                 torch.jit.save(traced.to(stored_as), file)

@@ -44,7 +44,12 @@ def torch_outputs(model: YOLOv5Detector | Segmentor, bundle: Bundle, pixels: np.
 
 def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list[Path], device: str) -> dict[str, Any]:
     """Try each precision. The first must pass; a shorter one that does not is recorded, and never chosen."""
-    backend, device, precisions = _where_to_run(bundle, device)
+    backend, device = where_to_run(bundle.backend, device)
+    if backend != bundle.backend:
+        logger.info(
+            "TensorRT cannot run here, so its ONNX is checked under ONNX Runtime, and its engine on the device."
+        )
+    precisions = runner_class(bundle.backend).precisions_for(bundle, device)
     predictor = model_predictor(model, bundle.protocol, **settings_of(bundle))
     batches = [stack_rgb(list(predictor.prepare(photo).pixels)) for photo in photos[:_RAW_PHOTOS]]
     if not bundle.input_wh:  # A converter can freeze a shape without saying so.
@@ -66,18 +71,14 @@ def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list
     }
 
 
-def _where_to_run(bundle: Bundle, device: str) -> tuple[str, str, Sequence[str]]:
-    backend, kind = bundle.backend, runner_class(bundle.backend)
+def where_to_run(backend: str, device: str) -> tuple[str, str]:
+    """The back end and the device that check an export here. Without a GPU, ONNX Runtime stands in for TensorRT."""
     try:
-        device = kind.device_for(device)
+        return backend, runner_class(backend).device_for(device)
     except UserError:
         if backend != "tensorrt" or device not in ("auto", "cpu"):
             raise
-        logger.info(
-            "TensorRT cannot run here, so its ONNX is checked under ONNX Runtime, and its engine on the device."
-        )
-        return "onnxruntime", "cpu", kind.precisions_for(bundle, device)
-    return backend, device, kind.precisions_for(bundle, device)
+        return "onnxruntime", "cpu"
 
 
 def _behaviour(trial: Trial) -> Behaviour:

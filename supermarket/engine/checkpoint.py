@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.utils import apply_to
 
 from supermarket import __version__
 from supermarket.engine.tasks import task_of
@@ -35,6 +36,7 @@ class Checkpoint:
     origin: dict[str, str] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
+        """Tensors are stored for the CPU, so that a plain ``torch.load`` opens the file on any machine."""
         stored = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -52,7 +54,7 @@ class Checkpoint:
         }
         with replacing(path) as scratch:
             with scratch.open("wb") as file:
-                torch.save(stored, file)
+                torch.save(apply_to(stored, torch.is_tensor, torch.Tensor.cpu), file)
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(scratch)
             if foreign:
                 raise UserError(

@@ -1,5 +1,6 @@
 """PyTorch as a back end of the predictors. It runs in float32, so that a checkpoint scores the same everywhere."""
 
+from contextlib import nullcontext
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from supermarket.compat.tf32 import without_tf32
 from supermarket.engine.hardware import choose_device
 from supermarket.engine.loading import build_model, read_checkpoint
 from supermarket.models import Segmentor, YOLOv5Detector
@@ -16,15 +18,20 @@ from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.runtime.decoding import Candidates, Protocol
 
 
+def _raw_outputs(model: YOLOv5Detector | Segmentor, pixels: np.ndarray) -> tuple[torch.Tensor, ...]:
+    inputs = model.data_preprocessor.normalise(torch.from_numpy(pixels))
+    with nullcontext() if inputs.is_cpu else without_tf32():
+        return model.raw_outputs(inputs)
+
+
 @torch.inference_mode()
 def _detect(detector: YOLOv5Detector, pixels: np.ndarray, protocol: Protocol) -> list[Candidates]:
-    outputs = detector(detector.data_preprocessor.normalise(torch.from_numpy(pixels)))
-    return detector.bbox_head.candidates(outputs, protocol)
+    return detector.bbox_head.candidates(_raw_outputs(detector, pixels), protocol)
 
 
 @torch.inference_mode()
 def _segment(segmentor: Segmentor, pixels: np.ndarray) -> np.ndarray:
-    (logits,) = segmentor.raw_outputs(segmentor.data_preprocessor.normalise(torch.from_numpy(pixels)))
+    (logits,) = _raw_outputs(segmentor, pixels)
     return logits.contiguous().cpu().numpy()
 
 

@@ -130,7 +130,7 @@ def _fit_machine(filler: _Filler) -> None:
     config = filler.config
     device = hardware.choose_device(config.device)
     make_runner_use(device)
-    join_process_group(device)
+    join_process_group(device, config.env_cfg.get("dist_cfg", {}).get("timeout"))
     config.launcher = "pytorch" if is_distributed() else "none"
     if is_distributed():
         filler.fill("model_wrapper_cfg", ddp_settings(device))

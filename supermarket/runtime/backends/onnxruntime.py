@@ -1,14 +1,19 @@
 """ONNX Runtime, on the CPU or, with its GPU build, on CUDA."""
 
+import logging
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from supermarket.errors import UserError
 from supermarket.runtime.backends.base import Runner, require
 from supermarket.runtime.bundle import INPUT
 from supermarket.runtime.devices import gpu_index
 
-_CUDA = "CUDAExecutionProvider"
+logger = logging.getLogger(__name__)
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class OnnxRuntimeRunner(Runner):
@@ -22,19 +27,45 @@ class OnnxRuntimeRunner(Runner):
     def device_for(cls, wanted: str) -> str:
         if _CUDA not in cls.library().get_available_providers() or wanted == "cpu":
             return super().device_for(wanted)
-        return f"cuda:{gpu_index(wanted)}"
+        return _working_device(wanted)
 
     def load(self) -> None:
         options = self.library().SessionOptions()
         options.intra_op_num_threads = self.threads
         # Idle threads would otherwise spin on the cores that decode the next photo.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        gpu = [] if self.device == "cpu" else [(_CUDA, {"device_id": gpu_index(self.device)})]
         model = self.bundle.path(self.precision if self.precision in self.bundle.files else "model")
-        self.session = self.library().InferenceSession(model.read_bytes(), options, [*gpu, "CPUExecutionProvider"])
+        self.session = _session(model, options, self.device)
 
     def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
         return self.session.run(list(self.bundle.outputs), {INPUT: self.normalised(pixels)})
+
+
+def _session(model: Path, options: Any, device: str) -> Any:
+    """A session that runs on ``device`` or raises. Left alone, ONNX Runtime would carry on with the CPU."""
+    # TF32, which is on by default, rounds the inputs of float32 convolutions to 10 bits.
+    gpu = [] if device == "cpu" else [(_CUDA, {"device_id": gpu_index(device), "use_tf32": 0})]
+    session = OnnxRuntimeRunner.library().InferenceSession(model.read_bytes(), options, [*gpu, _CPU], enable_fallback=0)
+    if gpu and _CUDA not in session.get_providers():
+        raise RuntimeError("its CUDA provider does not load. Install the CUDA and cuDNN releases that it was built for")
+    return session
+
+
+@cache
+def _working_device(wanted: str) -> str:
+    """The GPU build lists CUDA even where it has no GPU, driver or libraries, so only starting a session tells."""
+    from onnxruntime.datasets import get_example
+
+    device = f"cuda:{gpu_index(wanted)}"
+    try:
+        _session(Path(get_example("sigmoid.onnx")), None, device)
+    except Exception as error:  # ONNX Runtime's exceptions share no base class.
+        fault = f"ONNX Runtime cannot use {device}: {' '.join(str(error).split())[:300].rstrip('.')}."
+        if wanted != "auto":
+            raise UserError(f"{fault} To run without the GPU, pass --device cpu.") from error
+        logger.warning("%s It runs on the CPU.", fault)
+        return "cpu"
+    return device
 
 
 RUNNER = OnnxRuntimeRunner
