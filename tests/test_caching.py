@@ -94,7 +94,7 @@ def test_a_large_jpeg_is_decoded_once_and_small_for_a_mosaic(tmp_path, monkeypat
     for index in range(4):
         write_photo(tmp_path / f"images/{index}.jpg", pixels=np.full((3024, 4032, 3), 60 * index, np.uint8))
         write_text(tmp_path / f"labels/{index}.txt", "0 0.5 0.5 0.5 0.5")
-    path = write_text(tmp_path / "data.yaml", "train: images\nval: images\nnames: [a]")
+    path = write_text(tmp_path / "data.yaml", "train: images\nval: others\nnames: [a]")
     photos, decode, widths = dataset(path, "none", 640, pipeline=[Mosaic(), RandomAffine()]), cv2.imdecode, []
 
     def watched(*arguments):

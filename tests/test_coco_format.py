@@ -29,7 +29,7 @@ def dataset(folder, val=None, file="annotations/{}.json", images="{}", splits=("
         ("annotations/instances_{}2017.json", "{}2017", "val"),
         ("annotations/{}.json", "images/{}", "val"),
         ("{}/_annotations.coco.json", "{}", "valid"),
-        ("{}.json", "images", "val"),
+        ("{}.json", "{}/images", "val"),
     ],
 )
 def test_usual_layouts_from_the_folder_or_either_file(tmp_path, file, images, val):
@@ -43,7 +43,7 @@ def test_usual_layouts_from_the_folder_or_either_file(tmp_path, file, images, va
 
 def test_another_datasets_file_next_door_is_not_taken(tmp_path):
     for shop in ("north", "south"):
-        dataset(tmp_path / shop, file="{}.json", images="images")
+        dataset(tmp_path / shop, file="{}.json")
     assert read_split(tmp_path / "north/train.json", "val").source == tmp_path / "north/val.json"
 
 

@@ -101,7 +101,7 @@ def test_names_that_look_the_same_are_one_class(tmp_path):
     assert Dataset(tmp_path).class_names == ("café noir",)
 
 
-def test_one_folder_can_mix_formats_and_backgrounds(tmp_path):
+def test_one_folder_can_mix_formats(tmp_path):
     for stem in "abcd":
         write_photo(tmp_path / f"{stem}.jpg")
     write_text(tmp_path / "a.xml", voc_xml())
@@ -111,8 +111,9 @@ def test_one_folder_can_mix_formats_and_backgrounds(tmp_path):
     write_text(tmp_path / "readme.txt", "Shelf 4")
     write_text(tmp_path / "gone.xml", voc_xml())
     write_photo(tmp_path / "work_dirs/run/plots/batch.jpg")
-    assert names_and_boxes(tmp_path) == {"a": [("milk", BOX)], "b": [("jam", BOX)], "c": [("tea", BOX)], "d": []}
-    assert "(1 background), 3 boxes; 1 label files passed over" in Dataset(tmp_path).split("all").summary()
+    assert names_and_boxes(tmp_path) == {"a": [("milk", BOX)], "b": [("jam", BOX)], "c": [("tea", BOX)]}
+    summary = Dataset(tmp_path).split("all").summary()
+    assert "3 boxes; 1 photos left out, as they have no label file yet; 1 label files passed over" in summary
 
 
 def test_each_yolo_folder_follows_its_own_class_list(tmp_path):
@@ -238,7 +239,8 @@ def test_polygons_rasterise_within_a_pixel_of_their_geometry(seed):
 
 def labelled_folder(folder, stems):
     for stem in stems:
-        write_photo(folder / f"{stem}.png", pixels=np.frombuffer(stem.encode().ljust(48), np.uint8).reshape(4, 4, 3))
+        pixels = np.random.default_rng(list(stem.encode())).integers(0, 255, (4, 4, 3), np.uint8)
+        write_photo(folder / f"{stem}.png", pixels=pixels)
         write_text(folder / f"{stem}.xml", voc_xml([("milk", (0, 0, 3, 3))], size=(4, 4)))
     return folder
 

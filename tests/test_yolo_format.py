@@ -11,7 +11,7 @@ from supermarket.formats.yolo_labels import parse_row
 
 CLEAN = "0 0.25 0.5 0.1 0.2\n1 0.75 0.25 0.2 0.1\n"
 BOXES = [[40, 40, 60, 60], [130, 20, 170, 30]]
-YAML = "train: images/train\nval: images/train\nnames: [milk, tea]\n"
+YAML = "train: images/train\nval: images/val\nnames: [milk, tea]\n"
 
 
 def dataset(folder, labels=CLEAN, yaml=YAML, images="images/train", label_folder="labels/train"):
@@ -55,7 +55,8 @@ def test_faulty_boxes_are_repaired_and_counted(tmp_path):
         ("-1 0.5 0.5 0.1 0.1", "class -1"),
         ("0.5 0.5 0.5 0.1 0.1", "class 0.5"),
         ("0 0,5 0,5 0,1 0,1", "decimal points"),
-        ("0 0.5 0.5 0.1 0.1 0.9", "found 6 values"),
+        ("0 0.5 0.5 0.1", "found 4 values"),
+        ("0 0.5 0.5 0.1 0.1 7.5", "found 6 values"),
         ("0 nan 0.5 0.1 0.1", "finite"),
     ],
 )

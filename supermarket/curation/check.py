@@ -13,6 +13,7 @@ from supermarket.formats import copies
 from supermarket.formats.dataset import Dataset, no_boxes_message
 from supermarket.formats.findings import Findings
 from supermarket.formats.records import Record, Split
+from supermarket.formats.thumbnails import thumbnail
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 
@@ -66,7 +67,7 @@ def _check_photos(splits: Sequence[Split], findings: Findings) -> None:
 
     def decode(record: Record) -> np.ndarray | UserError:
         try:
-            return copies.thumbnail(record)
+            return thumbnail(record)
         except UserError as error:
             return error
 

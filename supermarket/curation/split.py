@@ -13,6 +13,7 @@ from supermarket.formats import copies
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.formats.masks import read_mask
 from supermarket.formats.records import Record
+from supermarket.formats.thumbnails import thumbnail
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 
@@ -30,7 +31,7 @@ def split_dataset(
     records = dataset.split(ALL).records
     relations = [copies.same_name(records), copies.same_bytes(records)]
     if by_picture:
-        thumbnails = track(map_in_threads(copies.thumbnail, records), "Comparing photos", len(records))
+        thumbnails = track(map_in_threads(thumbnail, records), "Comparing photos", len(records))
         relations.append(copies.same_picture(list(thumbnails)))
     groups = copies.families(len(records), *relations)
     shares = {name: share for name, share in (("train", 1 - val - test), ("val", val), ("test", test)) if share}

@@ -8,13 +8,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dctn
 from scipy.spatial import KDTree
 
-from supermarket.formats.images import read_image
 from supermarket.formats.records import Record
 
 Pairs = Iterable[tuple[int, int]]
@@ -24,8 +22,7 @@ _COPY_SUFFIX = re.compile(
     r"((_(jpe?g|png|bmp|webp))*\.rf\.[0-9a-z]+|[ _-]+(aug(mented)?|[hv]?flip(ped)?|rot(ated?)?|copy)[ _-]?\(?\d*\)?)+$",
     re.IGNORECASE,
 )
-_THUMBNAIL = 32
-_LEAST_CORRELATION = 0.99
+_MIN_CORRELATION = 0.99
 _NEIGHBOURS = 6
 
 
@@ -57,13 +54,9 @@ def _digest(path: Path, last_bytes: int | None = None) -> bytes:
         return hashlib.sha256(file.read()).digest()
 
 
-def thumbnail(record: Record) -> np.ndarray:
-    """A small grey picture for ``same_picture``. Making it decodes the photo, so it also finds damage."""
-    grey = cv2.cvtColor(read_image(record.image, min(record.size_wh) / (2 * _THUMBNAIL)), cv2.COLOR_BGR2GRAY)
-    return cv2.resize(grey, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
-
-
-def same_picture(thumbnails: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
+def same_picture(
+    thumbnails: Sequence[np.ndarray], min_correlation: float = _MIN_CORRELATION
+) -> Iterator[tuple[int, int]]:
     """Copies that were saved again, resized, brightened, mirrored or turned by right angles."""
     if len(thumbnails) < 2:
         return
@@ -72,9 +65,11 @@ def same_picture(thumbnails: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
     rows, columns = np.triu_indices(4)
     keys = spectra[:, rows, columns] + spectra[:, columns, rows]
     distances, neighbours = KDTree(keys).query(keys, _NEIGHBOURS, distance_upper_bound=0.1, workers=-1)
+    joined = DisjointSet(range(len(thumbnails)))
     for index, column in np.argwhere(np.isfinite(distances)).tolist():
         other = int(neighbours[index, column])
-        if other != index and _correlation(thumbnails[index], thumbnails[other]) >= _LEAST_CORRELATION:
+        if not joined.connected(index, other) and _correlation(thumbnails[index], thumbnails[other]) >= min_correlation:
+            joined.merge(index, other)
             yield index, other
 
 

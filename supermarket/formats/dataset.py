@@ -1,37 +1,38 @@
 """A dataset in any format, recognised from its path."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.limits import read_limited
 from supermarket.formats.masks import MaskLegend, settle_legend
+from supermarket.formats.overlap import Overlap, overlap_of
 from supermarket.formats.paths import SPLITS, absolute, split_named
-from supermarket.formats.readers.base import Reader
-from supermarket.formats.readers.coco import CocoReader, annotation_files, is_coco
-from supermarket.formats.readers.folder import FolderReader
-from supermarket.formats.readers.yolo import YoloReader
+from supermarket.formats.readers.choice import reader_of
+from supermarket.formats.readers.photo_search import dataset_folder_of
 from supermarket.formats.records import Record, Split
+from supermarket.formats.unused_files import unused_files
 from supermarket.memory import collector_paused
 
 ALL = "all"
-_YAML_SUFFIXES = (".yaml", ".yml")
 
 
 class Dataset:
-    """Nothing is kept between two ``Dataset`` objects, so an edit is always seen."""
+    """No label is kept between two ``Dataset`` objects, so an edit is always seen. Train and val share no photo."""
 
     @collector_paused()
     def __init__(self, location: str | PathLike[str], findings: Findings | None = None) -> None:
         if not str(location).strip():
             raise UserError("The dataset's path is empty. Give a data.yaml, a COCO JSON file or a labelled folder.")
         self.path, self.findings = absolute(location), findings or Findings()
-        self._reader = _reader_of(self.path, self.findings)
+        self._reader = reader_of(self.path, self.findings)
+        self._stated: dict[str, Split] = {}
         self._read: dict[str, Split] = {}
         self._reported: Counter[str] = Counter()
 
@@ -39,18 +40,21 @@ class Dataset:
     def format(self) -> str:
         return self._reader.format
 
-    @property
+    @cached_property
     def class_names(self) -> tuple[str, ...]:
-        return self._reader.class_names
+        return tuple(name for name in self._reader.class_names if name not in self._spare_classes)
 
     @property
     def holds_out(self) -> bool:
-        """Whether the validation split is set aside from the training photos, because the files state none."""
-        return "train" in self._reader.splits and "val" not in self._reader.splits
+        """Whether the validation split is set aside from the training photos, because the files state none apart."""
+        if "val" in self._reader.splits:
+            return self._overlap.needs_holdout
+        return "train" in self._reader.splits
 
     @property
     def split_names(self) -> tuple[str, ...]:
-        return tuple(name for name in SPLITS if name in self._reader.splits or (name == "val" and self.holds_out))
+        stated = self._reader.splits
+        return tuple(name for name in SPLITS if name in stated or (name == "val" and "train" in stated))
 
     @collector_paused()
     def split(self, name: str) -> Split:
@@ -63,12 +67,19 @@ class Dataset:
         if name not in self.split_names:
             raise UserError(f"{self.path} has no {name} split, only {' and '.join(self.split_names)}.")
         if name not in self._read:
-            held_out = self.holds_out and name != "test"
-            split = self._reader.read("train" if held_out else name)
-            split = replace(split, notes=self.findings.counts - self._reported)
-            self._reported = self.findings.counts.copy()
-            self._read.update(_with_holdout(split) if held_out else {name: split})
+            if self.holds_out and name != "test":
+                self._read.update(self._held_out_splits())
+            else:
+                self._read[name] = self._with_new_notes(
+                    self._overlap.removed_from(self.stated_split(name), self.findings)
+                )
         return self._read[name]
+
+    def stated_split(self, name: str) -> Split:
+        """A split as the files state it, also where its photos are named for training too."""
+        split = self._as_read(name)
+        kept = [class_name for class_name in split.class_names if class_name not in self._spare_classes]
+        return split.renumbered(kept)
 
     @cached_property
     def splits(self) -> list[Split]:
@@ -87,41 +98,93 @@ class Dataset:
     def mask_legend(self) -> MaskLegend:
         return settle_legend(self._reader.mask_legend, self.records, self.findings)
 
+    @cached_property
+    def file_folders(self) -> set[Path]:
+        """The folders that hold the photos, masks and label files."""
+        files = [*(photo for photos in self._photos.values() for photo in photos), *self._other_files]
+        return set(map(Path, {file.rpartition(os.sep)[0] or os.sep for file in files}))
 
-def _with_holdout(split: Split) -> dict[str, Split]:
-    from supermarket.formats.holdout import SEED, VAL_SHARE, hold_out  # scipy is slow to import
+    @cached_property
+    def _photos(self) -> dict[str, Sequence[str]]:
+        """Of each split that can be listed. A machine that only tests need not have the training photos."""
+        photos = {}
+        for name in self._reader.splits:
+            with suppress(UserError):
+                photos[name] = self._reader.photos(name)
+        return photos
 
-    train, val = hold_out(split.records)
-    note = f"photos held out by name (about {VAL_SHARE:.0%}, seed {SEED}), as the data states no val split"
-    return {
-        "train": replace(split, records=train),
-        "val": replace(split, name="val", records=val, notes=Counter({note: len(val)})),
-    }
+    @cached_property
+    def _other_files(self) -> list[str]:
+        return list(self._reader.other_files())
 
+    @cached_property
+    def _overlap(self) -> Overlap:
+        return overlap_of(self._photos.get("train", ()), self._photos.get("val", ()))
 
-def _reader_of(path: Path, findings: Findings) -> Reader:
-    if not path.exists():
-        raise UserError(f"The dataset {path} does not exist.")
-    if path.is_dir():
-        yamls = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in _YAML_SUFFIXES)
-        yamls = [file for file in yamls if file.stem in ("data", "dataset")] or list(filter(_lists_names, yamls))
-        if len(yamls) > 1:
-            raise UserError(f"{path} holds both {yamls[0].name} and {yamls[1].name}. Name one of them instead.")
-        if yamls:
-            return YoloReader(yamls[0], findings)
-        return (CocoReader if annotation_files(path) else FolderReader)(path, findings)
-    suffix = path.suffix.lower()
-    if suffix in _YAML_SUFFIXES:
-        return YoloReader(path, findings)
-    if suffix == ".json" and is_coco(path):
-        return CocoReader(path, findings)
-    if suffix in (".json", ".xml"):
-        return FolderReader(path, findings)
-    raise UserError(f"{path} is not a dataset. Give a data.yaml, a COCO JSON file or a folder of labelled photos.")
+    def _as_read(self, name: str) -> Split:
+        if name not in self._stated:
+            split = self._reader.read(name)
+            if not self._stated:
+                self._note_unused_files()
+            self._stated[name] = self._with_new_notes(split)
+        return self._stated[name]
 
+    def _with_new_notes(self, split: Split) -> Split:
+        new_notes, self._reported = self.findings.counts - self._reported, self.findings.counts.copy()
+        return replace(split, notes=split.notes + new_notes)
 
-def _lists_names(yaml_file: Path) -> bool:
-    return b"names" in read_limited(yaml_file)
+    def _note_unused_files(self) -> None:
+        """Looks through the folder that the dataset's files share, unless that is more than the dataset's own."""
+        folders = self.file_folders
+        if not folders or self._reader.reads_one_photo:
+            return
+        own = self.path if self.path.is_dir() else dataset_folder_of(self.path)
+        if all(folder.is_relative_to(own) for folder in folders):
+            shared = Path(os.path.commonpath(list(folders)))
+            # Beside `train` may lie a `valid` that the dataset's description forgets.
+            folders = {shared.parent if shared != own and split_named(shared.name) else shared}
+        tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+        photos = [photo for listed in self._photos.values() for photo in listed]
+        for kind, file in unused_files(tops, photos, self._other_files):
+            self.findings.note(kind, partial(str, file))
+
+    @cached_property
+    def _spare_classes(self) -> set[str]:
+        """The classes that have neither a name nor a box. Those with boxes are named after their ids."""
+        unnamed = {
+            name: key for name, key in self._reader.unnamed.items() if name not in self._reader.mask_legend.names
+        }
+        spare = set(unnamed)
+        for split_name in self._reader.splits:
+            if spare:
+                with suppress(UserError):
+                    split = self._as_read(split_name)
+                    counts = split.boxes_per_class(with_crowds=True)
+                    spare -= {name for name, count in zip(split.class_names, counts, strict=True) if count}
+        for name, key in self._reader.unnamed.items():
+            outcome = "passed over, as it has no box" if name in spare else f"called {name}"
+            self.findings.note(f"class with a blank name, category {key}, {outcome}", partial(str, self.path))
+        return spare
+
+    def _held_out_splits(self) -> dict[str, Split]:
+        from supermarket.formats.holdout import SEED, VAL_SHARE, has_scene, hold_out  # scipy is slow to import
+
+        pool, cause = self.stated_split("train"), "the data states no val split"
+        if "val" in self._reader.splits:
+            cause = "the data names the same photos for train and val"
+            if self._overlap.val_only:
+                stated = self.stated_split("val").renumbered(pool.class_names)
+                added = [record for record in stated.records if str(record.image) in self._overlap.val_only]
+                pool = replace(pool, records=[*pool.records, *added])
+            self.findings.note(f"val split set aside, as {cause}", partial(str, self.path))
+        train, val = hold_out(pool.records)
+        note = f"photos held out by name (about {VAL_SHARE:.0%}, seed {SEED}), as {cause}"
+        if has_scene(pool.records):
+            note += " (many photos look alike, as from a fixed camera, so the scores hold only for that view)"
+        return {
+            "train": self._with_new_notes(replace(pool, records=train)),
+            "val": replace(pool, name="val", records=val, notes=Counter({note: len(val)})),
+        }
 
 
 def read_split(

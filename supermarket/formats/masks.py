@@ -16,18 +16,25 @@ from supermarket.formats.shapes import BACKGROUND, IGNORE_VALUE
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 
+Colours = tuple[tuple[int, ...], ...]
 SHELF_CLASSES = ("goods", "shelf", "gap", "hand")
 _TWO_CLASSES = (BACKGROUND, "foreground")
+# Pascal VOC draws this colour around objects, on pixels that belong to no class.
+_VOID_COLOUR = (224, 224, 192)
 # OpenCV's histograms are float32, which counts exactly up to here.
 _EXACT_COUNT = 2**24
 _VALUES_USED: dict[Path | None, tuple[object, set[int]]] = {}
 
 
 class MaskLegend(NamedTuple):
-    """What mask values mean. ``white_is_ignored`` is ``None`` until the dataset says so or its masks show it."""
+    """What mask values mean. ``white_is_ignored`` is ``None`` until the dataset says so or its masks show it.
+
+    ``colours`` gives the RGB colour of each class, where the dataset lists them.
+    """
 
     names: tuple[str, ...] = ()
     white_is_ignored: bool | None = None
+    colours: Colours = ()
 
 
 def count_values(*masks: np.ndarray) -> np.ndarray:
@@ -42,7 +49,7 @@ def count_values(*masks: np.ndarray) -> np.ndarray:
 
 def read_mask(record: Record, legend: MaskLegend) -> np.ndarray:
     """The photo's class ids, upright, under a legend from ``settle_legend``. 255 is "ignore"."""
-    values = _stored_values(record)
+    values = _stored_values(record, legend.colours)
     return (values if legend.white_is_ignored else values > 0).astype(np.uint8)
 
 
@@ -51,7 +58,7 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
 
     def values_in(record: Record) -> set[int] | UserError:
         try:
-            return _values_used(record)
+            return _values_used(record, stated.colours)
         except UserError as error:
             return error
 
@@ -79,32 +86,37 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
                 f"{path} has 255 but no 1, while other masks use 1, so its 255 could be foreground or ignored. "
                 "Save its foreground as 1, or put 'ignore_value: 255' in data.yaml."
             )
-    return MaskLegend(names, not unsure or 1 in everywhere)
+    return MaskLegend(names, not unsure or 1 in everywhere, stated.colours)
 
 
-def _values_used(record: Record) -> set[int]:
+def _values_used(record: Record, colours: Colours) -> set[int]:
     """Remembered until the file changes, since a training run opens its dataset several times."""
     state = os.stat(str(record.mask))
-    version = (record.size_wh, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    version = (record.size_wh, colours, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
     if _VALUES_USED.get(record.mask, (None,))[0] != version:
-        values = _stored_values(record)
+        values = _stored_values(record, colours)
         used = count_values(values).nonzero()[0] if values.dtype == np.uint8 else np.unique(values)
         _VALUES_USED[record.mask] = version, set(used.tolist())
     return _VALUES_USED[record.mask][1]
 
 
-def _stored_values(record: Record) -> np.ndarray:
+def _stored_values(record: Record, colours: Colours) -> np.ndarray:
     path = record.mask
     assert path is not None
     with open_encoded(path) as file:
         image = open_image(file, path)
-        if len(image.getbands()) > 1:
+        in_colour = len(image.getbands()) > 1
+        if in_colour and not colours:
             raise UserError(
-                f"{path} is in {image.mode}, but a mask must be a single-channel or palette PNG of class ids."
+                f"{path} is in {image.mode}, but a mask must be a single-channel or palette PNG of class ids, "
+                "unless a labelmap.txt gives each class's colour."
             )
         try:
-            # Of a palette image, this gives the indices and not the colours.
-            values = np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
+            if in_colour:
+                values = _ids_of_colours(np.asarray(image.convert("RGB")), colours, path)
+            else:
+                # Of a palette image, this gives the indices and not the colours.
+                values = np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
         except (OSError, SyntaxError) as error:
             raise UnreadableImageError(path) from error
     if image.size == record.size_wh:
@@ -115,3 +127,17 @@ def _stored_values(record: Record) -> np.ndarray:
             "{} is {}x{}, but its photo {} is {}x{}.".format(path, *image.size, record.image, *record.size_wh)
         )
     return header.pixels_upright(values)
+
+
+def _ids_of_colours(pixels: np.ndarray, colours: Colours, path: Path) -> np.ndarray:
+    values, known = np.zeros(pixels.shape[:2], np.uint8), np.zeros(pixels.shape[:2], bool)
+    for value, colour in [(IGNORE_VALUE, _VOID_COLOUR), *enumerate(colours)]:
+        matches = cv2.inRange(pixels, np.array(colour), np.array(colour)) > 0
+        if colours.count(colour) > 1 and matches.any():
+            raise UserError(f"{path} has the colour {colour}, which labelmap.txt gives to several classes.")
+        values[matches] = value
+        known |= matches
+    if not known.all():
+        colour = tuple(pixels.reshape(-1, 3)[known.argmin()].tolist())
+        raise UserError(f"{path} has the colour {colour}, which labelmap.txt does not list.")
+    return values

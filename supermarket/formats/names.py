@@ -15,6 +15,11 @@ def clean_name(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", visible.replace("\u200b", "").replace("\ufeff", "")).split())
 
 
+def name_from_id(class_id: object) -> str:
+    """The name of a class that its dataset leaves blank."""
+    return f"class_{class_id}"
+
+
 def class_list(names: Iterable[str], where: object) -> tuple[str, ...]:
     cleaned = tuple(map(clean_name, names))
     if not cleaned or not all(cleaned):

@@ -2,13 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
 SPELLINGS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 _SPLIT_OF = {spelling: split for split, spellings in SPELLINGS.items() for spelling in spellings}
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_OF)})(?![a-z])", re.IGNORECASE)
+
+_SYSTEM_FOLDERS = {
+    *("@eadir", "#recycle", "#snapshot", "@tmp", "@sharebin"),  # Synology
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode"),  # QNAP
+    *("$recycle.bin", "recycler", "system volume information", "~snapshot"),  # Windows and its shares
+    *("__macosx", "network trash folder", "temporary items"),  # macOS
+    *("lost+found", "work_dirs"),
+}
+# A folder with one of these files is an output folder of our commands.
+_RESULT_MARKS = {".supermarket.jsonl", ".predicted", "predictions.jsonl", "resolved_config.py"}
+_PREDICTED_LABELS = {"labels", "masks", "classes.txt"}
+_RESULTS = {
+    *("pictures", "crops", "plots", "earlier_runs", "demo_store", "stages", "combined_data", "trials"),
+    *("metrics.json", "options.json", "run.json", "new_products.json", "history.csv", "trials.csv"),
+    *("report.json", "bundle.json", "bundle_metrics.json", "audit.json", "audit.csv"),
+    *("boxes.png", "classes.png", "compression.png", "confusion_matrix.png", "pr_curves.png", "predictions.jpg"),
+}
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
@@ -21,24 +38,49 @@ def written_path(text: str) -> Path:
     return Path(os.path.expanduser(text.strip().replace("\\", "/")))
 
 
+def shared_end(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many parts two paths have in common at their ends."""
+    count = 0
+    while count < min(len(first), len(second)) and first[-1 - count] == second[-1 - count]:
+        count += 1
+    return count
+
+
 def split_named(name: str) -> str | None:
     """The split that a whole name, such as ``valid`` or ``train2017``, stands for."""
     return _SPLIT_OF.get(name.lower().rstrip("0123456789"))
 
 
-def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its file names, in a fixed order, without what is hidden and what our own commands wrote."""
+def split_in(name: str) -> str | None:
+    """The split that a word of a name, such as ``instances_Train`` or ``val 2``, stands for."""
+    word = SPLIT_WORD.search(name)
+    return split_named(word[1]) if word else None
+
+
+def walk(folder: Path, max_depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its file names, in a fixed order, down to ``max_depth`` levels below ``folder``.
+
+    What is hidden, what operating systems and network drives keep for themselves, and the results of our own commands
+    are left out. Label files that a command wrote into ``folder`` itself are listed, as the user asked for that folder.
+    """
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
-        ours = {"work_dirs", "__MACOSX"}
-        if "predictions.jsonl" in names:
-            ours.update(("pictures", "crops"))
-        if "resolved_config.py" in names:
-            ours.update(("plots", "earlier_runs", "demo_store"))
+        depth = len(Path(parent).parts) - len(folder.parts)
+        results: set[str] = set()
+        if not _RESULT_MARKS.isdisjoint(names):
+            results = _RESULTS | _PREDICTED_LABELS if depth else _RESULTS
         folders[:] = sorted(
             name
             for name in folders
-            if not (name.startswith(".") or name in ours or os.path.realpath(os.path.join(parent, name)) in visited)
+            if depth != max_depth
+            and name not in results
+            and not is_system_folder(name)
+            and os.path.realpath(os.path.join(parent, name)) not in visited
         )
-        yield Path(parent), sorted(name for name in names if not name.startswith("."))
+        yield Path(parent), sorted(name for name in names if not name.startswith(".") and name not in results)
+
+
+def is_system_folder(name: str) -> bool:
+    """Whether a folder of this name is hidden, or holds thumbnails, deleted files, snapshots or our training runs."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS

@@ -1,5 +1,6 @@
 """Labelled shapes, whichever tool drew them, and their pixels."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -53,6 +54,33 @@ def extent(parts: Iterable[Part]) -> Box:
 def rectangle(box: Box) -> np.ndarray:
     x0, y0, x1, y1 = box
     return np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])
+
+
+def ellipse(centre: tuple[float, float], radii: tuple[float, float]) -> np.ndarray:
+    """A polygon within a twentieth of a pixel of the ellipse, with corners on its axes so that its box is exact."""
+    corners_per_quarter = min(1000, math.ceil(2.5 * math.sqrt(max(radii) + 1)))
+    angles = np.linspace(0, 2 * math.pi, 4 * corners_per_quarter, endpoint=False)
+    return np.column_stack([np.cos(angles), np.sin(angles)]) * radii + centre
+
+
+def turned(points: np.ndarray, degrees: float, pivot: tuple[float, float]) -> np.ndarray:
+    """``(n, 2)`` pixel positions, turned clockwise as seen on the photo about ``pivot``."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    # Rounded, so that a quarter turn leaves whole pixels whole.
+    return ((points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot).round(9)
+
+
+def outlined_shape(name: str, part: Part, at: int = 0) -> Shape:
+    """The object that one polygon or mask outlines."""
+    return Shape(name, extent([part]), (part,), at=at)
+
+
+def box_shape(name: str, box: Box, degrees: float, at: int = 0, pivot: tuple[float, float] | None = None) -> Shape:
+    """A box turned clockwise about ``pivot``, by default its centre. Once turned, its corners are its outline."""
+    if degrees % 360 == 0:
+        return Shape(name, box, at=at)
+    centre = ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2)
+    return outlined_shape(name, turned(rectangle(box), degrees, pivot or centre), at)
 
 
 def encode_pixels(pixels: np.ndarray) -> dict[str, Any]:

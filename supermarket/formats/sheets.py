@@ -12,9 +12,14 @@ from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.orientation import ImageHeader
 from supermarket.formats.records import Record
-from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME, Shape, decode_pixels, encode_pixels, extent
+from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME, Part, Shape, decode_pixels, encode_pixels, extent
 
 CLIPPED, EMPTY, REPEATED = "boxes clipped to the image", "boxes dropped for having no area", "duplicate boxes dropped"
+WITHOUT_AREA = "lines and points passed over, having no area"
+# What parsing a shape raises where a file holds something else than its format says.
+SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+# A box may hang over the edge a little; a value past this can only be in pixels.
+MAX_NORMALISED = 1.5
 # Rounded label files put an edge a hair outside the image; that is not worth a report.
 _UNREPORTED_OVERHANG_PX = 0.5
 
@@ -35,6 +40,12 @@ def stated_size(width: object, height: object, where: object) -> tuple[int, int]
         return round(float(str(width or 0))), round(float(str(height or 0)))
     except (ValueError, OverflowError) as error:
         raise UserError(f"{where}: the width and height, {width!r} and {height!r}, are not numbers.") from error
+
+
+def bad_shape_message(place: str, error: Exception) -> str:
+    """Says why the shape at ``place`` cannot be read, given one of ``SHAPE_ERRORS``."""
+    cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return f"{place}: cannot read the shape: {cause}."
 
 
 def make_record(
@@ -71,10 +82,7 @@ def make_record(
     if len(objects) < len(kept) or any(shape.parts for shape in kept.values()):
         outlines = tuple(shape._replace(box=key[1:5]) for key, shape in kept.items())
     if sheet.normalised:
-        outlines = tuple(
-            shape._replace(parts=tuple(np.asarray(part) * (width, height) for part in shape.parts))
-            for shape in outlines
-        )
+        outlines = tuple(shape._replace(parts=scaled_parts(shape, (width, height))) for shape in outlines)
     return Record(
         image,
         (width, height),
@@ -84,6 +92,11 @@ def make_record(
         outlines,
         mask,
     )
+
+
+def scaled_parts(shape: Shape, size_wh: tuple[int, int]) -> tuple[Part, ...]:
+    """A shape's outlines in pixels, given in fractions of the photo. A mask is in pixels already."""
+    return tuple(part if isinstance(part, dict) else part * size_wh for part in shape.parts)
 
 
 def _on_upright_photo(sheet: Sheet, header: ImageHeader, image: Path) -> Sequence[Shape]:

@@ -7,18 +7,45 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from supermarket.errors import UserError
-from supermarket.formats.limits import read_limited
+from supermarket.formats.limits import LABEL_FILE_MB, read_limited
+
+_SNIFFED_BYTES = 2**16
+
+
+def read_text(path: str | PathLike[str], limit_mb: int = LABEL_FILE_MB) -> str:
+    """A file in UTF-8, or in the UTF-16 that Windows calls Unicode."""
+    content = read_limited(path, limit_mb)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def numbered_lines(path: str | PathLike[str]) -> list[tuple[int, str]]:
     """The lines that are not blank."""
+    return [(number, line) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
+
+
+def ends_of(path: Path) -> str:
+    """The text at a file's two ends, which tells its format though it may be gigabytes long. Empty if unreadable."""
     try:
-        text = read_limited(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+        with path.open("rb") as file:
+            start = file.read(_SNIFFED_BYTES)
+            file.seek(max(len(start), path.stat().st_size - _SNIFFED_BYTES))
+            return (start + file.read(_SNIFFED_BYTES)).decode(json.detect_encoding(start), "replace").lstrip()
+    except OSError:
+        return ""
+
+
+def read_xml(path: Path, limit_mb: int = LABEL_FILE_MB) -> ElementTree.Element:
+    """The root element of an XML file."""
+    try:
+        return ElementTree.fromstring(read_limited(path, limit_mb).lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise UserError(f"{path} is not valid XML in UTF-8: {error}.") from error
 
 
 def read_json(path: Path, limit_mb: int) -> Any:

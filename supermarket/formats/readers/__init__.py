@@ -1,1 +1,1 @@
-"""One reader for each labelling tool's format."""
+"""One reader for each labelling tool's format. ``choice`` picks the one for a path."""

@@ -1,28 +1,60 @@
 """What each format's reader provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from supermarket.formats.findings import Findings
 from supermarket.formats.masks import MaskLegend
+from supermarket.formats.names import class_list, clean_name, name_from_id
 from supermarket.formats.records import Split
 
-WITHOUT_PHOTO = "label files passed over, having no photo"
+
+def unsplit_note(subset: str) -> str:
+    """The note for photos that a tool keeps in a subset whose name is none of the splits'."""
+    return f"photos of the subset '{subset}' went to train, as its name is no split's"
 
 
 class Reader(ABC):
-    """``splits`` are those that the files state; photos that belong to none are in ``train``."""
+    """Reads one format. ``splits`` are those that the files state; photos that belong to none are in ``train``.
+
+    ``unnamed`` maps the names that were made up for blank classes to those classes' ids. Paths are given as text,
+    which is several times quicker than ``Path`` in a set of 100,000 photos.
+    """
 
     format: str
     splits: tuple[str, ...]
     mask_legend = MaskLegend()
+    # Whether the user named one photo's label file, so that the files around it are no part of the dataset.
+    reads_one_photo = False
 
     def __init__(self, path: Path, findings: Findings) -> None:
         self.path, self.findings = path, findings
+        self.unnamed: dict[str, str] = {}
 
     @property
     @abstractmethod
-    def class_names(self) -> tuple[str, ...]: ...
+    def class_names(self) -> tuple[str, ...]:
+        """The classes of the boxes, in the dataset's order."""
 
     @abstractmethod
-    def read(self, split: str) -> Split: ...
+    def photos(self, split: str) -> Sequence[str]:
+        """The photos of a split, without opening them."""
+
+    @abstractmethod
+    def other_files(self) -> Iterable[str]:
+        """Every other file that this reader uses, or passes over with a note of its own."""
+
+    @abstractmethod
+    def read(self, split: str) -> Split:
+        """The photos of a split with their labels."""
+
+    def _named(self, names: Iterable[str], where: object) -> tuple[str, ...]:
+        """A list of classes whose positions are their ids, with a name for each blank one."""
+        return class_list([self._name_of(name, index) for index, name in enumerate(names)], where)
+
+    def _name_of(self, name: str, class_id: object) -> str:
+        if cleaned := clean_name(name):
+            return cleaned
+        self.unnamed[name_from_id(class_id)] = str(class_id)
+        return name_from_id(class_id)

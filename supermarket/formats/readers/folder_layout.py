@@ -9,9 +9,9 @@ from pathlib import Path
 from supermarket.formats.images import is_image_name
 from supermarket.formats.paths import split_named, walk
 
-_PHOTO_FOLDERS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "photos"}
+PHOTO_FOLDERS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "photos"}
 _MASK_FOLDERS = {"masks", "mask", "annotations", "ann_dir", "labels", "segmentationclass"}
-_ROLE_FOLDERS = {*_PHOTO_FOLDERS, *_MASK_FOLDERS, "xml", "xmls", "json", "jsons"}
+ROLE_FOLDERS = {*PHOTO_FOLDERS, *_MASK_FOLDERS, "xml", "xmls", "json", "jsons"}
 _CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "obj.names", "classes.names")
 _LABEL_SUFFIXES = (".xml", ".json", ".txt")
 
@@ -24,24 +24,25 @@ class FolderLayout:
     masks: list[Path] = field(default_factory=list)
     class_lists: list[Path] = field(default_factory=list)
     image_sets: list[Path] = field(default_factory=list)
+    drawings: list[Path] = field(default_factory=list)
 
     @classmethod
     def of(cls, path: Path) -> "FolderLayout":
         """``path`` is a dataset's folder, its folder of photos or of label files, or one label file."""
         folder = path if path.is_dir() else path.parent
-        layout = cls(folder.parent if folder.name.lower() in _ROLE_FOLDERS else folder)
+        layout = cls(folder.parent if folder.name.lower() in ROLE_FOLDERS else folder)
         if path.is_dir():
             layout._scan(path)
         else:
             layout.label_files = [path]
             layout.photos = [file for file in sorted(folder.iterdir()) if is_image_name(file.name)]
         if not layout.photos:
-            layout._scan_beside(folder, _PHOTO_FOLDERS)
+            layout._scan_beside(folder, PHOTO_FOLDERS)
             layout.photos = layout.photos or [
                 file for file in sorted(folder.parent.iterdir()) if is_image_name(file.name)
             ]
-        elif not layout.label_files and not layout.masks and folder.name.lower() in _PHOTO_FOLDERS:
-            layout._scan_beside(folder, _ROLE_FOLDERS - _PHOTO_FOLDERS)
+        elif not layout.label_files and not layout.masks and folder.name.lower() in PHOTO_FOLDERS:
+            layout._scan_beside(folder, ROLE_FOLDERS - PHOTO_FOLDERS)
         layout.class_lists += [layout.root / name for name in _CLASS_LISTS if (layout.root / name).is_file()]
         layout.class_lists = list(dict.fromkeys(layout.class_lists))
         return layout
@@ -57,6 +58,7 @@ class FolderLayout:
             roles = [part.lower() for part in folder.relative_to(self.root).parts]
             # VOC and labelme's exporters draw pictures that are neither photos nor class masks.
             if any("visualization" in role or role == "segmentationobject" for role in roles):
+                self.drawings += [folder / name for name in names]
                 continue
             lowered = [name.lower() for name in names]
             # A folder named `annotations` may also be where someone keeps photos with their label files.
@@ -72,6 +74,11 @@ class FolderLayout:
                     self.label_files.append(folder / name)
                 elif is_image_name(name):
                     (self.masks if holds_masks and lower.endswith(".png") else self.photos).append(folder / name)
+
+    @property
+    def has_labelled_photo(self) -> bool:
+        """Whether any label file or mask has a photo's stem."""
+        return not {photo.stem for photo in self.photos}.isdisjoint(file.stem for file in self.label_files + self.masks)
 
     def split_by_folder(self, photo: Path) -> str | None:
         return _split_of_folder(photo.parent, self.root)
@@ -96,7 +103,7 @@ class PhotoFinder:
 
 @cache
 def _without_roles(folder: Path) -> tuple[str, ...]:
-    return tuple(part for part in folder.parts if part.lower() not in _ROLE_FOLDERS)
+    return tuple(part for part in folder.parts if part.lower() not in ROLE_FOLDERS)
 
 
 @cache

@@ -17,8 +17,8 @@ from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
 from supermarket.formats.names import clean_name
 from supermarket.formats.paths import absolute, written_path
 from supermarket.formats.prelabels import MARK, REVIEWED_FLAG, mark_of
-from supermarket.formats.shapes import Part, Shape, encode_pixels, extent, rectangle
-from supermarket.formats.sheets import Sheet, stated_size
+from supermarket.formats.shapes import Part, Shape, ellipse, encode_pixels, extent, rectangle
+from supermarket.formats.sheets import SHAPE_ERRORS, WITHOUT_AREA, Sheet, bad_shape_message, stated_size
 from supermarket.formats.text_files import EntryPlaces, read_json
 
 _WITHOUT_AREA = ("line", "linestrip", "point", "points")
@@ -44,12 +44,11 @@ def read_labelme_file(path: Path, findings: Findings) -> LabelmeFile | None:
             if name is None or not clean_name(str(name)):
                 raise ValueError("it has no label")
             if kind in _WITHOUT_AREA or (kind == "polygon" and len(entry["points"]) < 3):
-                findings.note("lines and points passed over, having no area", partial(place, index))
+                findings.note(WITHOUT_AREA, partial(place, index))
                 continue
             part = _part_of(kind, entry, size_wh, path)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError, UserError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            findings.error(f"{place(index)}: cannot read the shape: {cause}.")
+        except (*SHAPE_ERRORS, OSError, UserError) as error:
+            findings.error(bad_shape_message(place(index), error))
             continue
         name = clean_name(str(name))
         key = index if group is None else (name, str(group))
@@ -76,9 +75,7 @@ def _part_of(kind: str, entry: dict[str, Any], size_wh: tuple[int, int], path: P
         return rectangle(extent([points]))
     if kind == "circle":
         radius = math.dist(*points[:2])
-        # Within a twentieth of a pixel of the circle, with corners on the axes so that its box is exact.
-        angles = np.linspace(0, 2 * math.pi, 4 * min(1000, math.ceil(2.5 * math.sqrt(radius + 1))), endpoint=False)
-        return points[0] + radius * np.column_stack([np.cos(angles), np.sin(angles)])
+        return ellipse(points[0], (radius, radius))
     if kind == "mask":
         if not 0 < size_wh[0] * size_wh[1] <= MOST_PIXELS:
             raise ValueError("a mask needs the file's imageWidth and imageHeight")

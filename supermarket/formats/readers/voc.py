@@ -1,41 +1,74 @@
-"""A Pascal VOC XML file, as labelImg saves it."""
+"""A Pascal VOC XML file, as labelImg, CVAT and Roboflow save it."""
 
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from supermarket.errors import UserError
+import numpy as np
+
 from supermarket.formats.findings import Findings
-from supermarket.formats.limits import read_limited
 from supermarket.formats.names import clean_name
 from supermarket.formats.prelabels import MARK, mark_of
-from supermarket.formats.shapes import Shape
+from supermarket.formats.shapes import Shape, box_shape, outlined_shape
 from supermarket.formats.sheets import Sheet, stated_size
-from supermarket.formats.text_files import EntryPlaces
+from supermarket.formats.text_files import EntryPlaces, read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc_sheet(path: Path, findings: Findings) -> Sheet | None:
     """``None`` for other XML. The file's ``filename`` and ``path`` go stale, so they are not read."""
-    try:
-        root = ElementTree.fromstring(read_limited(path).lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise UserError(f"{path} is not valid XML in UTF-8: {error}.") from error
+    root = read_xml(path)
     if root.tag != "annotation":
         return None
     shapes, place = [], EntryPlaces(path, rb"<object[\s>/]", "object")
     for index, entry in enumerate(root.findall("object")):
-        name, box = clean_name(entry.findtext("name", "")), entry.find("bndbox")
         try:
-            x0, y0, x1, y1 = (float("" if box is None else box.findtext(corner, "")) for corner in _CORNERS)
+            shape = _shape_of(entry, index)
         except ValueError:
-            findings.error(f"{place(index)}: expected a bndbox with the numbers {', '.join(_CORNERS)}.")
+            findings.error(
+                f"{place(index)}: expected a bndbox with the numbers {', '.join(_CORNERS)} and, if any, "
+                "a polygon of x and y numbers."
+            )
             continue
-        if name:
-            shapes.append(Shape(name, (x0, y0, x1, y1), at=index))
+        if shape.name:
+            shapes.append(shape)
         else:
             findings.error(f"{place(index)}: the object has no name.")
     size = root.find("size")
     stated_wh = (0, 0) if size is None else stated_size(size.findtext("width"), size.findtext("height"), path)
     unreviewed = root.findtext(MARK) is not None and root.findtext(MARK) == mark_of(shapes)
     return Sheet(path, shapes, place, stated_wh, unreviewed=unreviewed and root.get("verified") != "yes")
+
+
+def _shape_of(entry: Element, index: int) -> Shape:
+    name, box, outline = clean_name(entry.findtext("name", "")), entry.find("bndbox"), _outline_of(entry)
+    if box is None and outline is not None:
+        return outlined_shape(name, outline, index)
+    x0, y0, x1, y1 = (float("" if box is None else box.findtext(corner, "")) for corner in _CORNERS)
+    if outline is not None:
+        return Shape(name, (x0, y0, x1, y1), (outline,), at=index)
+    return box_shape(name, (x0, y0, x1, y1), _rotation_of(entry), index)
+
+
+def _outline_of(entry: Element) -> np.ndarray | None:
+    """A polygon's corners are ``x1``, ``y1``, ``x2`` and so on, or an ``x`` and a ``y`` in each ``pt`` or ``point``."""
+    polygon = entry.find("polygon")
+    if polygon is None:
+        return None
+    corners = [(point.findtext("x", ""), point.findtext("y", "")) for point in polygon if len(point)]
+    texts = {element.tag: element.text or "" for element in polygon}
+    numbers = sorted(int(tag[1:]) for tag in texts if tag.startswith("x") and tag[1:].isdecimal())
+    corners += [(texts[f"x{number}"], texts.get(f"y{number}", "")) for number in numbers]
+    points = np.array([(float(x), float(y)) for x, y in corners])
+    if not np.isfinite(points).all():
+        raise ValueError
+    return points if len(points) > 2 else None
+
+
+def _rotation_of(entry: Element) -> float:
+    """CVAT keeps a box's rotation among its attributes."""
+    for attributes in entry.findall("attributes"):
+        for field in attributes:
+            if field.findtext("name") == "rotation":
+                return float(field.findtext("value") or 0)
+    return 0

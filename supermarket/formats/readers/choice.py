@@ -1,0 +1,68 @@
+"""Recognising a dataset's format from its path."""
+
+from pathlib import Path
+
+from supermarket.errors import UserError
+from supermarket.formats.findings import Findings
+from supermarket.formats.paths import walk
+from supermarket.formats.readers.base import Reader
+from supermarket.formats.readers.box_table import BoxTableReader
+from supermarket.formats.readers.coco import CocoReader
+from supermarket.formats.readers.createml import CreateMlReader
+from supermarket.formats.readers.cvat import CvatReader
+from supermarket.formats.readers.cvat_masks import CvatMaskReader
+from supermarket.formats.readers.darknet import DATA_FILE, DarknetReader
+from supermarket.formats.readers.folder import FolderReader, NotADatasetError
+from supermarket.formats.readers.folder_layout import FolderLayout
+from supermarket.formats.readers.label_studio import LabelStudioReader
+from supermarket.formats.readers.listing import ListingReader
+from supermarket.formats.readers.roboflow_masks import RoboflowMaskReader
+from supermarket.formats.readers.yolo import YoloReader
+from supermarket.formats.unused_files import archive_kind
+
+# Formats in which a file lists many photos, and folders that a file of a fixed name describes.
+LISTING_READERS: tuple[type[ListingReader], ...] = (
+    CocoReader,
+    CvatReader,
+    LabelStudioReader,
+    CreateMlReader,
+    BoxTableReader,
+)
+FOLDER_READERS = (DarknetReader, CvatMaskReader, RoboflowMaskReader)
+
+
+def reader_of(path: Path, findings: Findings) -> Reader:
+    """The reader for a dataset's folder or for the file that describes it."""
+    if not path.exists():
+        raise UserError(f"The dataset {path} does not exist.")
+    yamls = YoloReader.files_in(path)
+    if len(yamls) > 1:
+        raise UserError(f"{path} holds both {yamls[0].name} and {yamls[1].name}. Name one of them instead.")
+    if yamls:
+        return YoloReader(yamls[0], findings)
+    if path.name == DATA_FILE:
+        return DarknetReader(path.parent, findings)
+    listing_reader = next((reader for reader in LISTING_READERS if reader.files_in(path)), None)
+    # A table beside labelImg's files was made from them by a script, and does not follow later corrections.
+    if listing_reader and (
+        listing_reader is CocoReader or path.is_file() or not FolderLayout.of(path).has_labelled_photo
+    ):
+        return listing_reader(path, findings)
+    try:
+        if path.is_dir():
+            return next((reader for reader in FOLDER_READERS if reader.files_in(path)), FolderReader)(path, findings)
+        if path.suffix.lower() in (".json", ".xml"):
+            return FolderReader(path, findings)
+        if path.suffix.lower() == ".csv":
+            raise UserError(f"{path} needs the columns filename, xmin, ymin, xmax, ymax and class.")
+        raise NotADatasetError(f"{path} is not a dataset. Give a data.yaml, a labelling tool's export or its folder.")
+    except NotADatasetError:
+        _refuse_archives(path)
+        raise
+
+
+def _refuse_archives(path: Path) -> None:
+    files = [folder / name for folder, names in walk(path, 1) for name in names] if path.is_dir() else [path]
+    for file in files:
+        if kind := archive_kind(file.name):
+            raise UserError(f"{file} is a {kind} archive. Unpack it and give that folder.") from None

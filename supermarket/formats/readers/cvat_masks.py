@@ -1,0 +1,43 @@
+"""CVAT's "Segmentation mask" and "PASCAL VOC" exports: VOC's folders, with the classes' colours in labelmap.txt."""
+
+import re
+from pathlib import Path
+
+from supermarket.errors import UserError
+from supermarket.formats.findings import Findings
+from supermarket.formats.masks import MaskLegend
+from supermarket.formats.readers.folder import FolderReader
+from supermarket.formats.text_files import ends_of, numbered_lines
+
+_LABEL_MAP = "labelmap.txt"
+# name:red,green,blue:parts:actions, where the name may hold colons and the colour may be left out.
+_ENTRY = re.compile(r"(.*?):\s*(?:(\d+)\s*,\s*(\d+)\s*,\s*(\d+))?\s*:[^:]*:[^:]*")
+
+
+class CvatMaskReader(FolderReader):
+    """A mask holds each class's colour or, in one channel, the number of its line."""
+
+    @staticmethod
+    def files_in(folder: Path) -> list[Path]:
+        """The label map. TensorFlow's tutorials use the same file name for a plain list."""
+        file = folder / _LABEL_MAP
+        return [file] if any(_ENTRY.fullmatch(line) for line in ends_of(file).splitlines()[:10]) else []
+
+    def __init__(self, path: Path, findings: Findings) -> None:
+        super().__init__(path, findings)
+        file, names, colours = path / _LABEL_MAP, [], []
+        for number, line in numbered_lines(file):
+            if line.lstrip().startswith("#"):
+                continue
+            entry = _ENTRY.fullmatch(line.strip())
+            if not entry:
+                raise UserError(
+                    f"{file}, line {number}: expected 'name:red,green,blue::', found {line.strip()[:60]!r}."
+                )
+            names.append(entry[1])
+            if entry[2]:
+                colours.append(tuple(map(int, entry.groups()[1:])))
+        self.mask_legend = MaskLegend(
+            self._named(names, file), None, tuple(colours) if len(colours) == len(names) else ()
+        )
+        self._understood.add(file)

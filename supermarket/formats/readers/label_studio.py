@@ -1,0 +1,163 @@
+"""Label Studio's own exports, JSON and JSON-MIN. Their coordinates are percentages of the photo."""
+
+import re
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from supermarket.errors import UserError
+from supermarket.formats.images import is_image_name
+from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
+from supermarket.formats.names import clean_name
+from supermarket.formats.readers.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.shapes import Shape, box_shape, ellipse, encode_pixels, outlined_shape, turned
+from supermarket.formats.sheets import SHAPE_ERRORS, WITHOUT_AREA, Sheet, bad_shape_message, stated_size
+from supermarket.formats.text_files import read_json
+
+Fields = dict[str, Any]
+# The class of a region that was drawn with a tool that has no labels, as a project of one class may be set up.
+_ONLY_CLASS = "object"
+_SIZE_KEYS = ("original_width", "original_height")
+
+
+class LabelStudioReader(ListingReader):
+    """Takes people's annotations, and never a model's predictions or a draft."""
+
+    format, suffix = "Label Studio", ".json"
+
+    @classmethod
+    def recognises(cls, file: Path, ends: str) -> bool:
+        keys = r'"(from_name|file_upload|original_width|annotation_id|(rectangle|polygon|ellipse|brush)labels)"'
+        return ends.startswith("[") and bool(re.search(keys, ends))
+
+    def parse(self, file: Path) -> list[Listing]:
+        tasks = read_json(file, COCO_FILE_MB)
+        if not isinstance(tasks, list):
+            raise UserError(f"{file} is not a Label Studio export: it is no list of tasks.")
+        versions: dict[str, list[list[Fields]]] = defaultdict(list)
+        for index, task in enumerate(tasks):
+            try:
+                is_full = isinstance(task.get("data"), dict)
+                photo = _photo_among(task["data"] if is_full else task)
+                versions[photo] += _annotations_of(task) if is_full else _short_annotations_of(task)
+            except SHAPE_ERRORS as error:
+                raise UserError(f"{file}: entry {index + 1} is not a Label Studio task with a photo.") from error
+        sheets = [self._sheet_of(annotations, file, photo) for photo, annotations in versions.items()]
+        return [Listing(file, drawn_names(sheets), list(versions), sheets.copy)]
+
+    def _sheet_of(self, annotations: list[list[Fields]], file: Path, photo: str) -> Sheet | None:
+        if not annotations:
+            return None
+        *earlier, regions = annotations
+        for _ in earlier:
+            self.findings.note("further annotations of a photo passed over", partial(str, photo))
+        sized: Fields = next((region for region in regions if region.get(_SIZE_KEYS[0])), {})
+        size_wh = stated_size(sized.get(_SIZE_KEYS[0]), sized.get(_SIZE_KEYS[1]), f"{file}, {photo}")
+        place, shapes = partial("{}, {}, region {}".format, file, photo), []
+        for number, region in enumerate(regions, 1):
+            if not region.keys() & {"width", "radiusX", "points", "rle"}:
+                self.findings.note("choices and other results passed over, having no area", partial(place, number))
+            elif "keypointlabels" in region or ("width" in region and "height" not in region):
+                self.findings.note(WITHOUT_AREA, partial(place, number))
+            else:
+                try:
+                    shapes.append(_shape_of(region, self._class_of(region, place(number)), size_wh, number))
+                except SHAPE_ERRORS as error:
+                    self.findings.error(bad_shape_message(place(number), error))
+        return Sheet(file, shapes, place, size_wh, normalised=not all(size_wh))
+
+    def _class_of(self, region: Fields, place: str) -> str:
+        labels = [label for key, value in region.items() if key.endswith("labels") for label in value]
+        names = [name for label in labels if (name := clean_name(str(label)))]
+        if not names:
+            self.findings.note(f"regions without a label taken as '{_ONLY_CLASS}'", partial(str, place))
+        elif len(set(names)) > 1:
+            self.findings.note("regions with several labels, of which the first was taken", partial(str, place))
+        return names[0] if names else _ONLY_CLASS
+
+
+def _photo_among(data: Fields) -> str:
+    """A project chooses the key for its photos, which is ``image`` in the templates."""
+    texts = [value for value in (data.get("image"), *data.values()) if isinstance(value, str)]
+    ends = {text: [re.split(r"[/\\]", unquote(piece))[-1] for piece in text.split("?")] for text in texts}
+    return next((text for text in texts if any(map(is_image_name, ends[text]))), None) or data["image"]
+
+
+def _annotations_of(task: Fields) -> list[list[Fields]]:
+    """The regions of each submitted annotation. The one to take is last: the ground truth, or else the newest."""
+    submitted = [
+        one for one in task.get("annotations") or task.get("completions") or () if not one.get("was_cancelled")
+    ]
+    submitted.sort(key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at", ""))))
+    annotations = []
+    for annotation in submitted:
+        # Where the tool and the labels are separate controls, a region has a result for each, under one id.
+        regions: dict[object, Fields] = defaultdict(dict)
+        for index, result in enumerate(annotation.get("result") or ()):
+            size = {key: result[key] for key in _SIZE_KEYS if key in result}
+            value = result.get("value", {})
+            place = [value.get(key) for key in ("x", "y", "points")]
+            regions[result.get("id", index), str(place)].update(value, **size)
+        annotations.append(list(regions.values()))
+    return annotations
+
+
+def _short_annotations_of(row: Fields) -> list[list[Fields]]:
+    """JSON-MIN has a row for each annotation, with a list of regions under each control's name."""
+    regions: dict[str, Fields] = defaultdict(dict)
+    for control in row.values():
+        for value in control if isinstance(control, list) else ():
+            if isinstance(value, dict):
+                drawn = [value.get(key) for key in ("x", "y", "width", "height", "radiusX", "points", "rle")]
+                regions[str(drawn)].update(value)
+    is_submitted = (regions or row.get("annotation_id")) and not row.get("was_cancelled")
+    return [list(regions.values())] if is_submitted else []
+
+
+def _shape_of(region: Fields, name: str, size_wh: tuple[int, int], number: int) -> Shape:
+    """In pixels or, where the file does not give the photo's size, in fractions."""
+    degrees = float(region.get("rotation") or 0)
+    if not all(size_wh) and (degrees or "rle" in region):
+        raise ValueError("it has no original_width and original_height")
+    if "rle" in region:
+        return outlined_shape(name, encode_pixels(_brush_pixels(region["rle"], size_wh)), number)
+    scale = np.array(size_wh if all(size_wh) else (1, 1)) / 100
+    if "points" in region:
+        return outlined_shape(name, np.array(region["points"], np.float64).reshape(-1, 2) * scale, number)
+    x, y = (scale * (float(region["x"]), float(region["y"]))).tolist()
+    if "radiusX" in region:
+        radii = scale * (float(region["radiusX"]), float(region["radiusY"]))
+        return outlined_shape(name, turned(ellipse((x, y), radii), degrees, (x, y)), number)
+    width, height = (scale * (float(region["width"]), float(region["height"]))).tolist()
+    return box_shape(name, (x, y, x + width, y + height), degrees, number, pivot=(x, y))
+
+
+def _brush_pixels(packed: list[int], size_wh: tuple[int, int]) -> np.ndarray:
+    """Where a brush region is painted. ``packed`` is an RGBA image in the bit stream of ``@thi.ng/rle-pack``.
+
+    The stream starts with the number of values, their width in bits and four widths for run lengths. Each run then
+    has a flag for "one value repeated", the choice of a width, its length less one, and its value or values.
+    """
+    bits, position = "".join(f"{byte:08b}" for byte in bytes(packed)), 0
+
+    def take(count: int) -> int:
+        nonlocal position
+        position += count
+        if position > len(bits):
+            raise ValueError("its brush strokes are cut short")
+        return int(bits[position - count : position], 2)
+
+    total, value_bits = take(32), take(5) + 1
+    length_bits = [take(4) + 1 for _ in range(4)]
+    if not total == 4 * size_wh[0] * size_wh[1] <= 4 * MOST_PIXELS:
+        raise ValueError("its brush strokes are not of the photo's size")
+    painted, start = np.zeros(total, bool), 0
+    while start < total:
+        repeats, length = take(1), take(length_bits[take(2)]) + 1
+        painted[start : start + length] = take(value_bits) if repeats else [take(value_bits) for _ in range(length)]
+        start += length
+    return painted[3::4].reshape(size_wh[::-1])

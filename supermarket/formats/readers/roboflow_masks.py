@@ -1,0 +1,91 @@
+"""Roboflow's export of semantic masks: ``NAME_mask.png`` beside ``NAME.jpg``, and ``_classes.csv`` in each split."""
+
+import csv
+from collections import defaultdict
+from pathlib import Path
+
+from supermarket.errors import UserError
+from supermarket.formats.findings import Findings
+from supermarket.formats.headers import headers_of
+from supermarket.formats.images import is_image_name
+from supermarket.formats.masks import MaskLegend
+from supermarket.formats.paths import SPLITS, split_named, walk
+from supermarket.formats.readers.base import Reader
+from supermarket.formats.records import Split
+from supermarket.formats.shapes import IGNORE_VALUE
+from supermarket.formats.sheets import Sheet, make_record
+from supermarket.formats.text_files import ends_of, numbered_lines
+
+_CLASS_TABLE, _MASK_END = "_classes.csv", "_mask.png"
+
+
+class RoboflowMaskReader(Reader):
+    """``path`` is the export's folder, or one split's."""
+
+    format = "Roboflow masks"
+
+    @staticmethod
+    def files_in(folder: Path) -> list[Path]:
+        """The tables of classes. Roboflow's export for classification has files of that name with other columns."""
+        tables = [
+            part / _CLASS_TABLE
+            for part in (folder, *sorted(folder.iterdir()))
+            if part == folder or split_named(part.name)
+        ]
+        return [table for table in tables if "pixel value" in ends_of(table)[:100].lower()]
+
+    def __init__(self, path: Path, findings: Findings) -> None:
+        super().__init__(path, findings)
+        self._tables = self.files_in(path)
+        legends = {table: self._read_table(table) for table in self._tables}
+        self.mask_legend = MaskLegend(legends[self._tables[0]])
+        self._photos: dict[str, list[Path]] = defaultdict(list)
+        self._masks: dict[Path, Path] = {}
+        for table, names in legends.items():
+            if names != self.mask_legend.names:
+                raise UserError(f"{self._tables[0]} and {table} list different classes. Export the dataset again.")
+        # A split's folder may have lost its table, or the only table may lie above the splits.
+        for folder, files in walk(path, 1):
+            if folder / _CLASS_TABLE in legends or split_named(folder.name):
+                self._add_folder(folder, files)
+        self.splits = tuple(split for split in SPLITS if self._photos[split])
+        if not self._masks:
+            raise UserError(f"{path} has a {_CLASS_TABLE}, but no photo with a NAME{_MASK_END} beside it.")
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return ()
+
+    def photos(self, split: str) -> list[str]:
+        return list(map(str, self._photos[split]))
+
+    def other_files(self) -> list[str]:
+        return list(map(str, [*self._tables, *self._masks.values()]))
+
+    def read(self, split: str) -> Split:
+        photos = self._photos[split]
+        records = [
+            make_record(photos[index], header, Sheet(), {}, self.findings, self._masks.get(photos[index]))
+            for index, header in headers_of(photos, split, self.findings)
+        ]
+        return Split(split, self.path, (), records)
+
+    def _add_folder(self, folder: Path, names: list[str]) -> None:
+        masks = {name[: -len(_MASK_END)]: folder / name for name in names if name.lower().endswith(_MASK_END)}
+        for name in names:
+            if is_image_name(name) and not name.lower().endswith(_MASK_END):
+                photo = folder / name
+                self._photos[split_named(folder.name) or "train"].append(photo)
+                if photo.stem in masks:
+                    self._masks[photo] = masks[photo.stem]
+
+    def _read_table(self, table: Path) -> tuple[str, ...]:
+        names = {}
+        for number, line in numbered_lines(table)[1:]:
+            delimiter = next((character for character in line if character in ",;\t"), ",")
+            value, *rest = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if value.strip().isdecimal() and int(value) < IGNORE_VALUE and rest:
+                names[int(value)] = delimiter.join(rest).rstrip(delimiter)
+            elif value.strip() or any(rest):
+                raise UserError(f"{table}, line {number}: expected a pixel value below {IGNORE_VALUE} and a class.")
+        return self._named((names.get(value, "") for value in range(max(names, default=-1) + 1)), table)
