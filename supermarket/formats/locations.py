@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from supermarket.errors import UserError
@@ -12,7 +13,7 @@ from supermarket.formats.findings import Findings
 from supermarket.formats.images import is_image_name
 from supermarket.formats.paths import absolute, split_named
 from supermarket.formats.readers.choice import FOLDER_READERS, LISTING_READERS
-from supermarket.formats.readers.folder_layout import PHOTO_FOLDERS, ROLE_FOLDERS
+from supermarket.formats.readers.folder_layout import MASK_FOLDERS, ROLE_FOLDERS
 from supermarket.formats.readers.photo_search import bare_stem
 from supermarket.formats.readers.yolo import YoloReader
 from supermarket.formats.text_files import ends_of
@@ -21,6 +22,8 @@ from supermarket.formats.text_files import ends_of
 _MAX_DEPTH = 2
 _MAX_SNIFFED_FILES = 20
 _CVAT_SUBSET_FOLDER = re.compile(r"default|obj(_.+_data)?")
+# Names with escapes or spaces are left aside, as each format writes those in its own way.
+_PLAIN_PHOTO_NAME = re.compile(r'(?:^|(?<=["/]))[\w.-]{1,255}\.(?:jpe?g|png)(?=[",;\t])', re.IGNORECASE | re.MULTILINE)
 _LABEL_FILE_STARTS = {
     ".txt": re.compile(r"\d+(\.0)?(\s+[-\d.e]+){4}"),
     ".xml": re.compile(r".*<annotation[\s>]", re.DOTALL),
@@ -31,16 +34,17 @@ _LABEL_FILE_STARTS = {
 def folders_of(dataset: Dataset) -> set[Path]:
     """The resolved folders that make up a dataset: those of its photos, masks and label files, and its own.
 
-    Its own is the folder that was given, or the one that holds both the given file and the photos. A project's folder
-    whose ``data.yaml`` points elsewhere is not among them. No photo is opened.
+    Its own is the folder that was given, and the one that ``dataset_around`` finds for its files. The folder of a given
+    ``data.yaml`` that points elsewhere is not among them. No photo is opened.
     """
-    folders = dataset.file_folders
-    own = dataset.path if dataset.path.is_dir() else dataset.path.parent
-    candidates = [folder for folder in (own, own.parent) if any(part.is_relative_to(folder) for part in folders)]
-    holders = [folder for folder in candidates if _is_dataset_folder(folder)]
-    if dataset.path.is_dir() and not YoloReader.files_in(own):
-        holders.append(own)
-    return {folder.resolve() for folder in (*folders, *holders)}
+    folders = set(dataset.file_folders)
+    if dataset.path.is_dir():
+        folders.add(dataset.path)
+    if folders and (around := dataset_around(Path(os.path.commonpath(list(folders))))):
+        folders.add(around)
+    if not dataset.path.is_dir() and _is_dataset_folder(dataset.path.parent):
+        folders.add(dataset.path.parent)
+    return {folder.resolve() for folder in folders}
 
 
 def dataset_around(path: Path) -> Path | None:
@@ -82,15 +86,18 @@ def _is_dataset_folder(folder: Path) -> bool:
     with suppress(OSError):
         if _yaml_names_own_photos(folder, files):
             return True
-        stems = {
-            part: {name.rpartition(".")[0] for name in names if is_image_name(name)} for part, names in files.items()
-        }
-        if not any(stems.values()):
+        if not any(is_image_name(name) for names in files.values() for name in names):
             return False
-        return (
-            _has_label_files(folder, files, stems)
-            or _has_listing(files, set().union(*stems.values()))
-            or any(file.parent in files for reader in FOLDER_READERS for file in reader.files_in(folder))
+        if any(reader.files_in(folder) for reader in FOLDER_READERS):
+            return True
+        # A project's `photos` or `test` may be a whole dataset. It takes two such splits to make their parent one.
+        whole = [part for part in files if part.parent == folder and part != folder and _is_dataset_folder(part)]
+        if len([part for part in whole if split_named(part.name)]) > 1:
+            return True
+        files = {part: names for part, names in files.items() if not any(map(part.is_relative_to, whole))}
+        stems = {name.rpartition(".")[0] for names in files.values() for name in names if is_image_name(name)}
+        return bool(stems) and (
+            _has_label_files(files, stems) or _has_masks(folder, files) or _has_listing(files, stems)
         )
     return False
 
@@ -108,25 +115,25 @@ def _holds_photos(place: Path, folder: Path) -> bool:
     return place.parent == folder and any(map(is_image_name, os.listdir(place)))
 
 
-def _has_label_files(folder: Path, files: dict[Path, list[str]], stems: dict[Path, set[str]]) -> bool:
-    """Photos and label files that lie together in one subfolder, such as ``photos``, make only that a dataset."""
+def _has_label_files(files: dict[Path, list[str]], photo_stems: set[str]) -> bool:
+    named_alike = (
+        part / name
+        for part, names in files.items()
+        for name in names
+        if name.lower().endswith(tuple(_LABEL_FILE_STARTS)) and name.rpartition(".")[0] in photo_stems
+    )
+    written = islice((file for file in named_alike if file.stat().st_size), _MAX_SNIFFED_FILES)
+    return any(_LABEL_FILE_STARTS[file.suffix.lower()].match(ends_of(file)) for file in written)
+
+
+def _has_masks(folder: Path, files: dict[Path, list[str]]) -> bool:
+    masks, photos = set(), set()
     for part, names in files.items():
-        is_role_folder = part != folder and part.parent == folder and part.name.lower() in ROLE_FOLDERS
-        elsewhere = set().union(*(found for other, found in stems.items() if other != part))
-        wanted = elsewhere if is_role_folder else elsewhere | stems[part]
-        roles = {name.lower() for name in part.relative_to(folder).parts}
-        if roles & (ROLE_FOLDERS - PHOTO_FOLDERS) and any(
-            name[:-4] in elsewhere for name in names if name.endswith(".png")
-        ):
-            return True
-        paired = [
-            name for name in names if Path(name).suffix.lower() in _LABEL_FILE_STARTS and Path(name).stem in wanted
-        ]
-        written = (part / name for name in paired if (part / name).stat().st_size)
-        for _, file in zip(range(_MAX_SNIFFED_FILES), written, strict=False):
-            if _LABEL_FILE_STARTS[file.suffix.lower()].match(ends_of(file)):
-                return True
-    return False
+        if MASK_FOLDERS.isdisjoint(name.lower() for name in part.relative_to(folder).parts):
+            photos.update(name.rpartition(".")[0] for name in names if is_image_name(name))
+        else:
+            masks.update(name.rpartition(".")[0] for name in names if name.lower().endswith(".png"))
+    return not masks.isdisjoint(photos)
 
 
 def _has_listing(files: dict[Path, list[str]], photo_stems: set[str]) -> bool:
@@ -137,10 +144,7 @@ def _has_listing(files: dict[Path, list[str]], photo_stems: set[str]) -> bool:
             ends = ends_of(part / name)
             readers = [reader for reader in LISTING_READERS if name.lower().endswith(reader.suffix)]
             if any(reader.recognises(part / name, ends) for reader in readers):
-                words = (word.rpartition("/")[2] for word in re.split(r'["\n,;\t]', ends.replace("\\\\", "/")))
-                named = {
-                    bare_stem(word) for word in words if is_image_name(word) and word.isascii() and "\\" not in word
-                }
+                named = set(map(bare_stem, _PLAIN_PHOTO_NAME.findall(ends)))
                 if not named or not named.isdisjoint(bare_stem(f"{stem}.jpg") for stem in photo_stems):
                     return True
     return False

@@ -23,7 +23,7 @@ _PREDICTED_LABELS = {"labels", "masks", "classes.txt"}
 _RESULTS = {
     *("pictures", "crops", "plots", "earlier_runs", "demo_store", "stages", "combined_data", "trials"),
     *("metrics.json", "options.json", "run.json", "new_products.json", "history.csv", "trials.csv"),
-    *("report.json", "bundle.json", "bundle_metrics.json", "audit.json", "audit.csv"),
+    *("report.json", "bundle.json", "bundle_metrics.json", "audit.json", "audit.csv", "predictions.jsonl"),
     *("boxes.png", "classes.png", "compression.png", "confusion_matrix.png", "pr_curves.png", "predictions.jpg"),
 }
 

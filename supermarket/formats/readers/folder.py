@@ -53,7 +53,7 @@ class FolderReader(Reader):
         self._names = tuple(name for name in names if name not in (IGNORE_NAME, BACKGROUND_NAME))
         self.mask_legend = MaskLegend(listed if not labels.sheets or listed[:1] == (BACKGROUND_NAME,) else ())
         # YOLO's tools write no file for a photo without objects. The others write none for a photo not yet opened.
-        self._needs_label_file = any(name != YOLO for name in formats)
+        self._needs_label_file = bool(labels.replaced_prelabels) or any(name != YOLO for name in formats)
         self._understood = {*layout.class_lists, *layout.image_sets, *layout.drawings, *layout.photos, *labels.faulty}
         self._photos = self._photos_by_split(layout.photos if path.is_dir() else [])
         self.splits = tuple(split for split in SPLITS if self._photos[split])
@@ -82,8 +82,9 @@ class FolderReader(Reader):
     def _subset_lists(self) -> list[tuple[str, Path]]:
         """Each subset's name and its list of photos. VOC's lists for detection go before those for other tasks."""
         files = self._layout.image_sets
-        main = [file for file in files if file.parent.name.lower() == "main" and split_in(file.stem)]
-        return [(file.stem, file) for file in main or files if file.suffix == ".txt"]
+        main = [file for file in files if file.parent.name.lower() == "main"]
+        files = main if any(split_in(file.stem) for file in main) else files
+        return [(file.stem, file) for file in files if file.suffix == ".txt"]
 
     def _photos_by_split(self, photos: list[Path]) -> dict[str, list[Path]]:
         """By lists or by folder names. Where those exist, they leave stray unlabelled pictures out."""

@@ -9,10 +9,10 @@ from pathlib import Path
 from supermarket.formats.images import is_image_name
 from supermarket.formats.paths import split_named, walk
 
-PHOTO_FOLDERS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "photos"}
-_MASK_FOLDERS = {"masks", "mask", "annotations", "ann_dir", "labels", "segmentationclass"}
-ROLE_FOLDERS = {*PHOTO_FOLDERS, *_MASK_FOLDERS, "xml", "xmls", "json", "jsons"}
-_CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "obj.names", "classes.names")
+_PHOTO_FOLDERS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "photos"}
+MASK_FOLDERS = {"masks", "mask", "annotations", "ann_dir", "labels", "segmentationclass"}
+ROLE_FOLDERS = {*_PHOTO_FOLDERS, *MASK_FOLDERS, "xml", "xmls", "json", "jsons"}
+_CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
 _LABEL_SUFFIXES = (".xml", ".json", ".txt")
 
 
@@ -37,12 +37,12 @@ class FolderLayout:
             layout.label_files = [path]
             layout.photos = [file for file in sorted(folder.iterdir()) if is_image_name(file.name)]
         if not layout.photos:
-            layout._scan_beside(folder, PHOTO_FOLDERS)
+            layout._scan_beside(folder, _PHOTO_FOLDERS)
             layout.photos = layout.photos or [
                 file for file in sorted(folder.parent.iterdir()) if is_image_name(file.name)
             ]
-        elif not layout.label_files and not layout.masks and folder.name.lower() in PHOTO_FOLDERS:
-            layout._scan_beside(folder, ROLE_FOLDERS - PHOTO_FOLDERS)
+        elif not layout.label_files and not layout.masks and folder.name.lower() in _PHOTO_FOLDERS:
+            layout._scan_beside(folder, ROLE_FOLDERS - _PHOTO_FOLDERS)
         layout.class_lists += [layout.root / name for name in _CLASS_LISTS if (layout.root / name).is_file()]
         layout.class_lists = list(dict.fromkeys(layout.class_lists))
         return layout
@@ -62,7 +62,7 @@ class FolderLayout:
                 continue
             lowered = [name.lower() for name in names]
             # A folder named `annotations` may also be where someone keeps photos with their label files.
-            holds_masks = not _MASK_FOLDERS.isdisjoint(roles) and not any(
+            holds_masks = not MASK_FOLDERS.isdisjoint(roles) and not any(
                 name.endswith((".xml", ".json")) for name in lowered
             )
             for name, lower in zip(names, lowered, strict=True):
