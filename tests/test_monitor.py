@@ -6,17 +6,13 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
-import threading
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-import cv2
 import numpy as np
 import pytest
-import yaml
+from monitor_support import RECORD_ALARM, Store, webhook_server
 from prometheus_client.parser import text_string_to_metric_families
 from support import PASSWORD, REPOSITORY, Camera, edge_command, fetched, free_port, wait_for, write_text
 
@@ -24,77 +20,19 @@ import supermarket
 from supermarket.errors import UserError
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.monitor.history import History
-from supermarket.monitor.service import monitor
 from supermarket.monitor.settings import read_settings
 from supermarket.runtime.bundle import Bundle
-
-RECORD_ALARM = [sys.executable, "-c", "import sys; open('alarms', 'a').write(sys.stdin.read() + '\\n')"]
-
-
-class Store:
-    """A folder with a bundle, a camera's photos and the monitor's settings."""
-
-    def __init__(self, folder, bundle, photos):
-        self.folder, self.photos, self.shot, self.port = folder, photos, 0, free_port()
-        self.url, self.review = f"http://127.0.0.1:{self.port}", folder / "monitor_state/review"
-        shutil.copytree(bundle, folder / "live")
-        (folder / "camera").mkdir()
-
-    def settings(self, **more):
-        usual = {"bundle": "live", "sources": {"aisle": "camera"}, "port": self.port, "window": 16, "threads": 1}
-        return write_text(self.folder / "monitor.yaml", yaml.safe_dump(usual | more))
-
-    def shoot(self, count, light=1.0):
-        for _ in range(count):
-            self.shot += 1
-            image = cv2.convertScaleAbs(self.photos[self.shot % len(self.photos)], alpha=light)
-            cv2.imwrite(str(self.folder / f"camera/{self.shot:05d}.png"), image)
-
-    def once(self, **more):
-        return monitor(read_settings(self.settings(**more)), once=True)
-
-    @contextmanager
-    def running(self, **more):
-        stop = threading.Event()
-        thread = threading.Thread(target=monitor, args=[read_settings(self.settings(**more)), stop])
-        thread.start()
-        try:
-            wait_for(lambda: self.health().get("model"))
-            yield
-        finally:
-            stop.set()
-            thread.join()
-
-    def health(self):
-        return json.loads(fetched(f"{self.url}/health") or "{}")
-
-    def query(self, sql):
-        with closing(sqlite3.connect(self.folder / "monitor_state/history.sqlite")) as history:
-            return history.execute(sql).fetchall()
-
-    def events(self, kind):
-        return [json.loads(details) for (details,) in self.query(f"SELECT details FROM events WHERE kind = '{kind}'")]
 
 
 @pytest.fixture
 def store(tmp_path, bundle_of, blocks):
-    photos = [cv2.imread(str(photo)) for photo in sorted(blocks.parent.glob("images/train/*"))]
-    return Store(tmp_path, bundle_of("detector", "onnxruntime"), photos)
+    return Store(tmp_path, bundle_of("detector", "onnxruntime"), blocks)
 
 
 @pytest.fixture
 def webhook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(500 if len(server.bodies) == 1 else 200)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.bodies = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with webhook_server(500) as server:
         yield server
-        server.shutdown()
 
 
 def test_an_anomaly_fires_once_across_restarts_and_waits_out_the_cool_down(store, webhook):
@@ -267,6 +205,8 @@ def test_a_segmentor_is_pre_labelled_in_outlines_and_scored_by_miou(store, bundl
         ("{usual}  a: other", "line 4 is not valid YAML: a is there twice"),
         ("{usual}  b: rtsp://me:secret@camera: x", "line 4 is not valid YAML"),
         ("{usual}  b: me:secret@camera/live", "camera/live, is no folder"),
+        ("{usual}  b: 192.0.2.10:554/live", "554/live, is no folder"),
+        ("{usual}alarm: {{webhook: 'http://me:secret#1@host/'}}", "%23"),
         ("{usual}", "live does not exist"),
     ],
 )

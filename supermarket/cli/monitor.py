@@ -10,6 +10,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--relearn", action="store_true", help="take the next frames as usual, as after moving a camera"
     )
     parser.add_argument("--status", action="store_true", help="only print the history's summary")
+    parser.add_argument("--repair", action="store_true", help="only rescue what can be read of a damaged history")
 
 
 def run(arguments: Namespace) -> None:
@@ -18,10 +19,13 @@ def run(arguments: Namespace) -> None:
     import threading
 
     from supermarket.memory import keep_freed_memory
-    from supermarket.monitor.service import monitor, summary_of
+    from supermarket.monitor.service import monitor, repair, summary_of
     from supermarket.monitor.settings import read_settings
 
     settings, stop = read_settings(arguments.settings), threading.Event()
+    if arguments.repair:
+        repair(settings)
+        return
     if arguments.status:
         print(json.dumps(summary_of(settings), indent=2))
         return

@@ -2,19 +2,19 @@
 
 import logging
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.formats.images import UnreadableImageError
-from supermarket.monitor.drift import CAMERA_FAULTS, SILENT, DriftWatch, Usual
+from supermarket.monitor.drift import CAMERA_FAULTS, DriftWatch, Usual
 from supermarket.monitor.endpoint import Endpoint
 from supermarket.monitor.feeds import CameraFeed, FolderFeed
 from supermarket.monitor.history import History, storable
 from supermarket.monitor.model_slot import ModelSlot
 from supermarket.monitor.review import ReviewFolder
+from supermarket.monitor.settings import Settings
 from supermarket.monitor.signals import Signals, signals_of
 from supermarket.runtime import Detections
 
@@ -27,17 +27,18 @@ class Channel:
         self,
         name: str,
         feed: FolderFeed | CameraFeed,
-        window: int,
+        settings: Settings,
         slot: ModelSlot,
         history: History,
         review: ReviewFolder,
         endpoint: Endpoint,
     ) -> None:
-        self.name, self.feed, self._window, self._slot = name, feed, window, slot
+        self.name, self.feed, self._settings, self._slot = name, feed, settings, slot
         self._history, self._review, self._endpoint = history, review, endpoint
         self._latency, self._errors_in_a_row = endpoint.latency.labels(name), 0
         self._latest: Signals | None = None
         self._known: set[str] = set()
+        self._within_hours = True
         self.follow_model()
 
     def follow_model(self) -> None:
@@ -46,7 +47,7 @@ class Channel:
         is_same = stored["model"] == self._slot.name
         anomalies = [kind for kind in stored["anomalies"] if is_same or kind in CAMERA_FAULTS]
         usual = Usual(**stored["usual"]) if is_same else Usual(stored["usual"]["pictures"])
-        self._drift = DriftWatch(self._window, usual, anomalies)
+        self._drift = DriftWatch(self._settings.window, usual, anomalies)
         self._model, self._next_save = self._slot.name, time.monotonic() + _SECONDS_BETWEEN_SAVES
 
     def save(self) -> None:
@@ -54,9 +55,11 @@ class Channel:
         self._history.set(f"usual {self.name}", state)
         self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
 
-    def anomalies(self) -> list[str]:
-        is_silent = self.feed.is_silent() or self._errors_in_a_row >= self._window
-        return [*sorted(self._drift.anomalies), *[SILENT] * is_silent]
+    def drift_anomalies(self) -> list[str]:
+        return sorted(self._drift.anomalies)
+
+    def is_silent(self) -> bool:
+        return self.feed.is_silent() or self._errors_in_a_row >= self._settings.window
 
     def publish(self) -> None:
         if time.monotonic() >= self._next_save:
@@ -73,13 +76,6 @@ class Channel:
             self._next_save = 0
         return known != self._known
 
-    def skip(self) -> bool:
-        """As ``step``, outside opening hours."""
-        frame = self.feed.take()
-        if frame is not None and isinstance(self.feed, FolderFeed):
-            self.feed.mark_done()
-        return frame is not None
-
     def step(self) -> bool:
         """Whether a frame was waiting."""
         frame = self.feed.take()
@@ -87,12 +83,13 @@ class Channel:
             return False
         photo = storable(frame.name) if isinstance(frame, Path) else None
         try:
-            self._watch(frame, photo)
+            if self._is_within_hours():
+                self._watch(frame, photo)
         except UserError as error:
             if (
                 isinstance(self.feed, FolderFeed)
                 and isinstance(error, UnreadableImageError)
-                and self.feed.may_be_unfinished()
+                and (self.feed.may_be_unfinished() or self.feed.is_photo_gone())
             ):
                 return True
             logger.error("%s: %s", self.name, error)
@@ -102,6 +99,16 @@ class Channel:
         if isinstance(self.feed, FolderFeed):
             self.feed.mark_done()
         return True
+
+    def _is_within_hours(self) -> bool:
+        """Whether the latest frame was taken while the store was open, however late it has arrived."""
+        if self._settings.hours is None:
+            return True
+        taken = self.feed.time_of_frame()
+        was_within, self._within_hours = self._within_hours, self._settings.is_open(taken.time())
+        if was_within and not self._within_hours:
+            logger.info("%s: passing over frames taken outside the hours, from %s on.", self.name, f"{taken:%F %R}")
+        return self._within_hours
 
     def _watch(self, frame: Path | np.ndarray, photo: str | None) -> None:
         started, predictor = time.perf_counter(), self._slot.predictor
@@ -116,8 +123,10 @@ class Channel:
         self._drift.add(signals)
         if self._is_for_review(signals):
             found = found.select(found.scores >= self._slot.conf) if isinstance(found, Detections) else found
-            with suppress(FileNotFoundError, UnreadableImageError):  # Someone is tidying a folder.
+            try:
                 self._endpoint.kept.labels(self.name).inc(self._review.keep(self.name, frame, found))
+            except (OSError, UnreadableImageError) as error:  # Someone may be tidying a folder.
+                logger.warning("%s: a frame could not be kept for review: %s", self.name, error)
 
     def _is_for_review(self, signals: Signals) -> bool:
         """Nobody can label what a faulty camera shows."""

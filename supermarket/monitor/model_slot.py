@@ -2,22 +2,30 @@
 
 import contextlib
 import logging
-import shutil
 from pathlib import Path
 
 import numpy as np
 
 from supermarket import load
 from supermarket.errors import UserError
-from supermarket.files import sha256_of
 from supermarket.monitor.history import History
-from supermarket.monitor.settings import Settings
+from supermarket.monitor.model_copies import ModelCopies, name_of
+from supermarket.monitor.settings import MODELS, Settings
 from supermarket.monitor.signals import LEAST_SCORE
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.runtime.bundle import MANIFEST, Bundle
 
 logger = logging.getLogger(__name__)
 _TRIAL_PICTURE = np.full((480, 640, 3), 114, np.uint8)
+
+
+def read_bundle(location: Path) -> Bundle:
+    """The checked bundle that the setting ``bundle`` names."""
+    if not location.exists():
+        raise UserError(f"The bundle {location} does not exist.")
+    if location.is_file() and location.name != MANIFEST:
+        raise UserError(f"{location} is a file, and the monitor runs bundles. Deploy it first.")
+    return Bundle.read(location)
 
 
 class ModelSlot:
@@ -29,7 +37,8 @@ class ModelSlot:
 
     def __init__(self, settings: Settings, history: History) -> None:
         self._settings, self._history = settings, history
-        self._watched, self._copies = settings.path(settings.bundle), settings.path(settings.state) / "models"
+        self._watched = settings.path(settings.bundle)
+        self._copies = ModelCopies(settings.path(settings.state) / MODELS)
         self.name, self._tried = "", self._stamp()
         try:
             self._take(self._watched)
@@ -37,7 +46,7 @@ class ModelSlot:
             last_good = history.get("model")
             if last_good is None:
                 raise
-            self._take(self._copies / last_good["name"])
+            self._take(self._copies.find(last_good["name"]))
             self._refuse(error)
 
     def refresh(self) -> bool:
@@ -52,27 +61,19 @@ class ModelSlot:
         return self.name != before
 
     def _stamp(self) -> list[tuple[str, int, int]]:
-        folder = self._watched.parent if self._watched.name == MANIFEST else self._watched
         with contextlib.suppress(OSError):
-            return sorted(
-                (file.name, (state := file.stat()).st_ino, state.st_ctime_ns) for file in folder.glob("[!.]*")
-            )
+            files = self._settings.bundle_folder.glob("[!.]*")
+            return sorted((file.name, (state := file.stat()).st_ino, state.st_ctime_ns) for file in files)
         return []
 
     def _take(self, folder: Path) -> None:
-        if not folder.exists():
-            raise UserError(f"The bundle {folder} does not exist.")
-        if folder.is_file() and folder.name != MANIFEST:
-            raise UserError(f"{folder} is a file, and the monitor runs bundles. Deploy it first.")
-        bundle = Bundle.read(folder)
-        name = sha256_of(bundle.folder / MANIFEST)[:12]
-        if name == self.name:
+        bundle = read_bundle(folder)
+        if name_of(bundle) == self.name:
             return
-        copy = self._copies / name
+        copy = self._copies.add(bundle)
+        name = name_of(copy)
         try:
-            if bundle.folder != copy:
-                bundle.copied_to(copy)
-            predictor = load(copy, device=self._settings.device, threads=self._settings.threads)
+            predictor = load(copy.folder, device=self._settings.device, threads=self._settings.threads)
             predictor.result_of(_TRIAL_PICTURE)
             if self.name and type(predictor) is not type(self.predictor):
                 raise UserError(f"{folder} and the running bundle differ: one is a detector and the other a segmentor.")
@@ -87,10 +88,8 @@ class ModelSlot:
                 self._history.commit()
             logger.info("Running bundle %s on %s.", name, predictor.runs_on)
         finally:
-            in_use = self._history.get("model", {}).get("name")
-            for stale in self._copies.glob("*"):
-                if stale.name != in_use:
-                    shutil.rmtree(stale, ignore_errors=True)
+            if in_use := self._history.get("model"):
+                self._copies.remove_all_but(in_use["name"], self._settings.bundle_folder)
 
     def _refuse(self, error: Exception) -> None:
         logger.error("Keeping bundle %s: %s", self.name, error)

@@ -1,11 +1,14 @@
 """The monitor's YAML file."""
 
 import datetime
+import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -13,9 +16,14 @@ from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.limits import read_limited
 from supermarket.formats.paths import absolute, written_path
 from supermarket.monitor.drift import ANOMALIES
+from supermarket.runtime.bundle import MANIFEST
 from supermarket.runtime.sources import Source, stream_named
 
 Section = TypeVar("Section")
+# What the state folder gets.
+HISTORY, REVIEW, MODELS = "history.sqlite", "review", "models"
+# A login, an IP address or a port, as at the start of a URL that lacks its rtsp://
+_BARE_URL = re.compile(r"[^/\\]{2,}:.*@|\d+(\.\d+){3}(/|$)|[\w.-]{2,}:\d+(/|$)")
 
 
 def _number(default: float | None, least: float, most: float, whole: bool = False) -> Any:
@@ -54,7 +62,9 @@ def _kinds(value: Any) -> tuple[str, ...]:
 
 
 def _url(value: str) -> str:
-    if not value.lower().startswith(("http://", "https://")):
+    parts = urlsplit(value.strip())
+    # Asking for the port raises where a password's own /, ? or # has cut the host off.
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError
     return value.strip()
 
@@ -73,14 +83,17 @@ def _sources(value: Mapping[Any, Any]) -> dict[str, str]:
 @dataclass(frozen=True)
 class AlarmSettings:
     command: tuple[str, ...] = _setting((), _words, "a command, or a list of its words")
-    webhook: str | None = _setting(None, _url, "a URL that starts with http:// or https://")
+    webhook: str | None = _setting(
+        None, _url, "a URL that starts with http:// or https://, with any / ? # in its password as %2F %3F %23"
+    )
     anomalies: tuple[str, ...] = _setting(tuple(ANOMALIES), _kinds, f"a list out of {', '.join(ANOMALIES)}")
     cooldown_minutes: float = _number(720, 0, 10**6)
+    timeout_minutes: float = _number(720, 0.001, 10**6)
 
 
 @dataclass(frozen=True)
 class ReviewSettings:
-    tool: str = _one_of("labelImg", "labelme")
+    tool: str = _one_of("labelme", "labelImg")
     every_seconds: float = _number(60, 0, 10**7)
     spot_check_hours: float = _number(6, 0, 10**6)
     most_mb: float = _number(1000, 0, 10**7)
@@ -109,14 +122,23 @@ class Settings:
     def path(self, text: str) -> Path:
         return absolute(self.folder / written_path(text))
 
+    @property
+    def bundle_folder(self) -> Path:
+        """The watched folder, also where ``bundle`` names its ``bundle.json``."""
+        path = self.path(self.bundle)
+        return path.parent if path.name == MANIFEST else path
+
     def source(self, name: str) -> Source:
-        path = self.path(self.sources[name])
-        if path.is_dir():
+        """A stream, or a folder. The folder may be away just now."""
+        text = self.sources[name]
+        path = self.path(text)
+        if os.path.isdir(path):  # Unlike Path's, it does not raise for a share that is down.
             return path
-        if stream := stream_named(self.sources[name]):
+        if stream := stream_named(text):
             return stream
-        shown = self.sources[name].rpartition("@")[2]  # It may be a URL without its rtsp://
-        raise UserError(f"The source {name}, {shown}, is no folder, camera number or URL.")
+        if os.path.exists(path) or _BARE_URL.match(text):
+            raise UserError(f"The source {name}, {text.rpartition('@')[2]}, is no folder, camera number or URL.")
+        return path
 
     def is_open(self, now: datetime.time) -> bool:
         if self.hours is None:

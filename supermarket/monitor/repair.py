@@ -1,0 +1,67 @@
+"""Rescuing what can be read of a damaged history."""
+
+import json
+import logging
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from supermarket.errors import UserError
+from supermarket.files import replacing
+from supermarket.monitor.history import DamagedHistoryError, History, opened_history
+
+logger = logging.getLogger(__name__)
+_KEYS = {"frames": ["id"], "events": ["id"], "seen": ["source", "file"], "state": ["name"]}
+
+
+def repair_history(path: Path) -> None:
+    """Put a new history with the readable rows in place of a damaged one, which is kept beside it."""
+    with suppress(DamagedHistoryError), opened_history(path, most_frames=0):
+        logger.info("%s is whole, and needs no repair.", path)
+        return
+    kept = next(file for number in count(1) if not (file := path.with_stem(f"{path.stem}.damaged.{number}")).exists())
+    # SQLite's own files beside a history hold its latest changes, and would spoil a new one.
+    companions = [suffix for suffix in ("-wal", "-shm") if Path(f"{path}{suffix}").exists()]
+    for suffix in ("", *companions):
+        shutil.copyfile(f"{path}{suffix}", f"{kept}{suffix}")
+    try:
+        with replacing(path) as scratch:
+            scratch.unlink(missing_ok=True)
+            counts = _copy_readable_rows(path, scratch)
+            for suffix in companions:
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+    except sqlite3.Error as error:
+        raise UserError(f"Cannot repair the history {path}: {error}.") from error
+    rescued = ", ".join(f"{rows} of {table}" for table, rows in counts.items())
+    logger.info("Rows rescued into %s: %s. The damaged file is kept as %s.", path, rescued, kept)
+
+
+def _copy_readable_rows(damaged: Path, new: Path) -> dict[str, int]:
+    History(new, most_frames=0).close()
+    counts = {}
+    with closing(sqlite3.connect(damaged)) as source, closing(sqlite3.connect(new)) as target:
+        source.text_factory = lambda text: text.decode(errors="replace")
+        # With this, SQLite also opens a file that is shorter than its header says.
+        source.execute("PRAGMA writable_schema = ON")
+        for table in _KEYS:
+            for row in _readable_rows(source, table):
+                with suppress(sqlite3.IntegrityError, ValueError, TypeError):
+                    if table == "state":
+                        json.loads(row[1])
+                    target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(row))})", row)
+            (counts[table],) = target.execute(f"SELECT count(*) FROM {table}").fetchone()
+        target.commit()
+    return counts
+
+
+def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
+    """From the table's start up to the damage, and then from its end back to it."""
+    for direction in ("ASC", "DESC"):
+        order = ", ".join(f"{column} {direction}" for column in _KEYS[table])
+        with suppress(sqlite3.DatabaseError):
+            yield from database.execute(f"SELECT * FROM {table} ORDER BY {order}")
+            return
