@@ -32,7 +32,8 @@ def load(
     """Open a checkpoint, an official YOLOv5 ``.pt`` file or a bundle. Call the result with a path or a BGR array.
 
     Settings left as ``None`` take the model's own values. ``precision`` and ``threads`` are a bundle's, and those
-    from ``conf`` on a detector's.
+    from ``conf`` on a detector's. Panoramas and photos of tiny products are cut into tiles, unless ``tile`` is 0 or
+    gives their size.
     """
     from supermarket.errors import UserError
     from supermarket.formats.paths import absolute

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import write_photo
 
 from supermarket.errors import UserError
+from supermarket.formats.images import read_image
 from supermarket.runtime import DetectionPredictor
 from supermarket.runtime.decoding import Candidates, Protocol, decode, select
 from supermarket.runtime.letterbox import Letterbox, resize, stack_rgb
@@ -117,18 +118,30 @@ def test_boxes_come_back_in_the_originals_pixels(shape):
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
-def test_a_large_jpeg_is_decoded_small_and_boxes_still_fit_the_original(tmp_path, monkeypatch, orientation):
-    upright, decode, sizes = np.zeros((3027, 4035, 3), np.uint8), cv2.imdecode, []
+def test_a_large_jpegs_boxes_fit_the_upright_original(tmp_path, orientation):
+    upright = np.zeros((3027, 4035, 3), np.uint8)
     upright[600:2800, 3000:3900, 0] = 255
     path = write_photo(tmp_path / "a.jpg", orientation=orientation, pixels=np.rot90(upright, orientation // 6))
-
-    def watched(*arguments):
-        sizes.append((image := decode(*arguments)).shape[:2])
-        return image
-
-    monkeypatch.setattr(cv2, "imdecode", watched)
     assert red_finder([])(path).boxes[0] == pytest.approx([3000, 600, 3900, 2800], abs=2 * 4035 / 320)
-    assert list(map(sorted, sizes)) == [[379, 505]]
+
+
+@pytest.mark.parametrize("size_wh", [(1080, 1920), (3000, 2200)])
+def test_a_path_and_its_array_give_the_network_the_same_pixels(tmp_path, size_wh):
+    path, calls = write_photo(tmp_path / "a.jpg", size_wh), []
+    predictor = red_finder(calls).with_settings(tile=0)
+    predictor(path), predictor(read_image(path))
+    assert np.array_equal(*calls)
+
+
+def test_unreadable_photos_keep_their_places_among_the_results(tmp_path):
+    photos = [tmp_path / name for name in ("no.png", "a.png", "none.png", "nil.png", "b.png", "gone.png")]
+    for left, path in ((30, photos[1]), (90, photos[4])):
+        pixels = np.zeros((200, 320, 3), np.uint8)
+        pixels[60:180, left:120, 0] = 255
+        write_photo(path, pixels=pixels)
+    results = list(red_finder([]).attempts(photos))
+    assert [results[index].boxes[0, 0] for index in (1, 4)] == [30, 90] and len(results) == 6
+    assert all(photos[index].name in str(results[index]) for index in (0, 2, 3, 5))
 
 
 def test_tta_is_one_plain_and_one_mirrored_pass():

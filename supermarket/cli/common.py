@@ -20,7 +20,9 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
 
 def add_inference_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--tta", action="store_true", help="add a mirrored pass, and for a segmentor two more scales")
-    parser.add_argument("--tile", type=int, metavar="N", help="slide a window of N of the photo's pixels over it")
+    parser.add_argument(
+        "--tile", type=int, metavar="N", help="cut photos into tiles of N pixels, 0 for none; default: as needed"
+    )
     parser.add_argument("--nms", metavar="TYPE", help="standard, diou or cluster; default: the model's")
     parser.add_argument("--precision", default="auto", metavar="P", help="a bundle's: float32, float16 or bfloat16")
     parser.add_argument("--threads", type=int, metavar="N", help="for a bundle's back end; default: the cores, up to 8")

@@ -8,7 +8,7 @@ import numpy as np
 
 from supermarket.runtime.bundle import DETECTIONS, Bundle
 from supermarket.runtime.decoding import Candidates, Protocol, decode_levels
-from supermarket.runtime.detection_predictor import DetectionPredictor
+from supermarket.runtime.detection_predictor import DetectionPredictor, with_faint_boxes
 from supermarket.runtime.predictor import Lanes
 from supermarket.runtime.runner_pool import RunnerPool
 from supermarket.runtime.segmentation import SegmentationPredictor
@@ -16,19 +16,29 @@ from supermarket.runtime.segmentation import SegmentationPredictor
 
 def _detect(runner: RunnerPool, pixels: np.ndarray, protocol: Protocol) -> list[Candidates]:
     bundle, outputs = runner.bundle, runner(pixels)
-    if DETECTIONS in bundle.outputs and protocol == bundle.protocol:
-        # Rows of image index, corners, score and class. Other thresholds than the graph's own need the raw outputs.
-        tables = (outputs[-1][outputs[-1][:, 0] == index] for index in range(len(pixels)))
-        classes = np.arange(len(bundle.class_names))
-        return [Candidates(rows[:, 1:5], rows[:, 5:6] * (rows[:, 6:] == classes)) for rows in tables]
     levels, anchors = outputs[: len(bundle.strides)], np.array(bundle.anchors, np.float32)
-    return [decode_levels(image, anchors, bundle.strides, protocol) for image in zip(*levels, strict=True)]
+    decoded = (decode_levels(image, anchors, bundle.strides, protocol) for image in zip(*levels, strict=True))
+    own = bundle.protocol
+    if DETECTIONS not in bundle.outputs or own is None or protocol not in (own, with_faint_boxes(own)):
+        return list(decoded)
+    # Rows of image index, corners, score and class. Other thresholds than the graph's own need the raw outputs.
+    tables = (outputs[-1][outputs[-1][:, 0] == index] for index in range(len(pixels)))
+    classes = np.arange(len(bundle.class_names))
+    kept = [Candidates(rows[:, 1:5], rows[:, 5:6] * (rows[:, 6:] == classes)) for rows in tables]
+    if protocol == own:
+        return kept
+    return [_with_rows_below(own.conf, raw, graphs) for raw, graphs in zip(decoded, kept, strict=True)]
+
+
+def _with_rows_below(conf: float, raw: Candidates, kept: Candidates) -> Candidates:
+    """What the graph's NMS kept, and the raw rows that were too faint for it."""
+    is_faint = raw.scores.max(axis=1) < conf
+    return Candidates(np.vstack([kept.boxes, raw.boxes[is_faint]]), np.vstack([kept.scores, raw.scores[is_faint]]))
 
 
 def settings_of(bundle: Bundle) -> dict[str, Any]:
     names = ("class_names", "img_size", "stride", "input_wh", "batch_size", "trained_on")
-    derived = {"rounds_pixels": bool(bundle.int8_layers), "origin": bundle.source.get("origin", {})}
-    return derived | {name: getattr(bundle, name) for name in names}
+    return {"origin": bundle.source.get("origin", {})} | {name: getattr(bundle, name) for name in names}
 
 
 def _segment(runner: RunnerPool, pixels: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """From a photo to boxes."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -12,9 +13,10 @@ from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.names import clean_name
 from supermarket.runtime.decoding import Candidates, Protocol, select
 from supermarket.runtime.detections import Detections
-from supermarket.runtime.predictor import Photo, Predictor
+from supermarket.runtime.predictor import Photo, Predictor, Prepared, pixels_of
 from supermarket.runtime.seams import join_tiles
-from supermarket.runtime.views import View
+from supermarket.runtime.tile_search import FAINT_SCORE, Look, are_small, may_hide_products, search
+from supermarket.runtime.views import Tiling, View, Window
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +26,14 @@ class DetectionPredictor(Predictor[Detections]):
     """Finds products in a photo. With ``tta``, a mirrored pass adds its candidates to the plain one's.
 
     ``network`` takes a batch of RGB bytes, and decodes each image's rows that could pass the protocol.
+    ``own_conf`` is the confidence that the model came with. Automatic tiles are chosen at it, so that a photo gets the
+    same ones under any protocol.
     """
 
     network: Callable[[np.ndarray, Protocol], list[Candidates]]
     protocol: Protocol
     classes: tuple[str, ...] | None = None
+    own_conf: float = math.nan
 
     def __call__(self, image: Photo) -> Detections:
         detections = super().__call__(image)
@@ -38,6 +43,8 @@ class DetectionPredictor(Predictor[Detections]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if math.isnan(self.own_conf):
+            self.own_conf = self.protocol.conf
         for name in self.classes or ():
             if name not in self.class_names:
                 raise UserError(f"The model has no class {name!r}.{did_you_mean(name, self.class_names)}")
@@ -50,20 +57,61 @@ class DetectionPredictor(Predictor[Detections]):
         return replace(super().with_settings(**settings), protocol=protocol, classes=kept)
 
     def infer(self, pixels: np.ndarray) -> list[Candidates]:
-        return self.network(pixels, self.protocol)
+        return self.network(pixels, with_faint_boxes(self.protocol) if self.tile is None else self.protocol)
 
     def merge(self, size_wh: tuple[int, int], outputs: Iterator[tuple[View, Candidates]]) -> Detections:
-        tiles = {}
+        return self._joined(size_wh, self._found_by_window(outputs))
+
+    def tile_if_needed(self, photo: Prepared, tiling: Tiling, outputs: list[tuple[View, Candidates]]) -> Detections:
+        view, candidates = outputs[0]
+        scores = candidates.scores.max(axis=1)
+        is_seen = scores >= FAINT_SCORE
+        boxes, is_sure = view.letterbox.boxes_to_original(candidates.boxes[is_seen]), scores[is_seen] >= self.own_conf
+        if not may_hide_products(tiling, boxes, is_sure, view.letterbox.without_padding(next(iter(photo.pixels)))):
+            return self.merge(photo.size_wh, iter(outputs))
+
+        image, found_by_tile = pixels_of(photo.source), {}
+        own = Protocol(max(self.own_conf, FAINT_SCORE))
+        counter = replace(self, protocol=own, classes=None, tta=False)
+        scout = replace(counter, protocol=with_faint_boxes(own))
+
+        def look_at(tile: int, outputs: Iterable[tuple[View, Candidates]]) -> Look:
+            found = scout._found_by_window(outputs)
+            found_by_tile[tile] = {window: part.select(part.scores >= own.conf) for window, part in found.items()}
+            seen = np.vstack([part.boxes + window[:2] * 2 for window, part in found.items()])
+            sure = counter._joined(photo.size_wh, found_by_tile[tile])
+            return Look(tile, sure.boxes, seen[are_small(seen, tiling.zoom(tile))])
+
+        whole = look_at(tiling.whole, outputs[:1])
+        tile = search(tiling, whole, lambda tile, windows: look_at(tile, scout.outputs_of(image, windows)))
+        if tile is None:
+            return self.merge(photo.size_wh, iter(outputs))
+        if self.protocol == own and not self.tta:
+            return self._joined(photo.size_wh, found_by_tile[tile])
+        return self.merge(photo.size_wh, self.outputs_of(image, tiling.windows(tile)))
+
+    def _found_by_window(self, outputs: Iterable[tuple[View, Candidates]]) -> dict[Window, Detections]:
+        """Each window's boxes, in its own pixels."""
+        found = {}
         for window, passes in groupby(outputs, key=lambda output: output[0].window):
             views, parts = zip(*((view, _unmirrored(view, part)) for view, part in passes), strict=True)
             joined = parts[0] if len(parts) == 1 else Candidates(*map(np.vstack, zip(*parts, strict=True)))
-            tiles[window] = found = select(joined, views[0].letterbox, self.protocol, self.class_names)
-        if len(tiles) > 1:
+            found[window] = select(joined, views[0].letterbox, self.protocol, self.class_names)
+        return found
+
+    def _joined(self, size_wh: tuple[int, int], tiles: dict[Window, Detections]) -> Detections:
+        found = tiles.get((0, 0, *size_wh))
+        if found is None:
             found = join_tiles(size_wh, list(tiles), list(tiles.values()), self.protocol)
         if self.classes is None:
             return found
         # After NMS, or a look-alike that is not asked for would be counted as one that is.
         return found.select(np.isin(found.class_ids, [self.class_names.index(name) for name in self.classes]))
+
+
+def with_faint_boxes(protocol: Protocol) -> Protocol:
+    """A protocol that also lets through the faint boxes by which tiles are chosen."""
+    return replace(protocol, conf=min(protocol.conf, FAINT_SCORE))
 
 
 def _unmirrored(view: View, candidates: Candidates) -> Candidates:

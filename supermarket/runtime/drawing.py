@@ -15,11 +15,14 @@ from PIL import Image, ImageDraw, ImageFont
 from supermarket.formats.masks import SHELF_CLASSES, count_values
 from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, IGNORE_VALUE
 from supermarket.runtime.letterbox import resize, resize_mask, scaled_size
+from supermarket.runtime.views import MAX_ORDINARY_ASPECT
 
 # Covers Latin, Greek, Cyrillic, Chinese, Japanese and Korean.
 FONT_FILE = str(FONT_PATH)
 Colour = tuple[int, int, int]
 _SHORTEST_PICTURE, _LONGEST_PICTURE = 640, 2560
+# An MPEG-4 video has at most 8191 pixels a side.
+_LONGEST_PANORAMA = 8000
 _MOST_LEGEND_ENTRIES = 60
 _LEGEND_BACKGROUND = (32, 32, 32)
 _UNTINTED, _WHITE = (128, 128, 128), (255, 255, 255)
@@ -68,8 +71,11 @@ def draw_boxes(
     scores: np.ndarray | None = None,
 ) -> None:
     """Draw in place. Each box gets the longest tag that fits in it: name and score, name, class number or none."""
-    size = max(10, round(max(picture.shape) / 85))
-    thickness = max(1, round(max(picture.shape) / 500))
+    side = _ordinary_side(picture)
+    size = max(10, round(side / 85))
+    # Lines must not hide tiny products.
+    usual_width = np.median(boxes_xyxy[:, 2] - boxes_xyxy[:, 0]) if len(boxes_xyxy) else side
+    thickness = max(1, round(min(side / 500, usual_width / 15)))
     corners = boxes_xyxy.clip(0).round().astype(int).tolist()
     for (x0, y0, x1, y1), class_id in zip(corners, class_ids.tolist(), strict=True):
         cv2.rectangle(picture, (x0, y0), (x1, y1), class_colour(class_id), thickness)
@@ -108,9 +114,21 @@ def _legend(width: int, size: int, captions: Sequence[tuple[int, Colour, str]]) 
     return legend
 
 
+def _ordinary_side(picture: np.ndarray) -> int:
+    """The longer side or, for a panorama, that of a part with an ordinary shape. Text and lines are sized by it."""
+    shorter, longer = sorted(picture.shape[:2])
+    return longer if longer <= MAX_ORDINARY_ASPECT * shorter else round(shorter * 4 / 3)
+
+
+def picture_size(image: np.ndarray, min_side: int, max_side: int) -> tuple[int, int]:
+    """The size at which to show a photo. A panorama may exceed ``max_side``, so that its products stay visible."""
+    longer = max(image.shape[:2])
+    max_length = min(round(max_side * longer / _ordinary_side(image)), _LONGEST_PANORAMA)
+    return scaled_size((image.shape[1], image.shape[0]), min(max(longer, min_side), max_length))
+
+
 def _for_screen(image: np.ndarray) -> np.ndarray:
-    size_wh = (image.shape[1], image.shape[0])
-    return resize(image, scaled_size(size_wh, min(max(*size_wh, _SHORTEST_PICTURE), _LONGEST_PICTURE))).copy()
+    return resize(image, picture_size(image, _SHORTEST_PICTURE, _LONGEST_PICTURE)).copy()
 
 
 def tinted(image: np.ndarray, mask: np.ndarray, colours: Mapping[int, Colour]) -> np.ndarray:
@@ -129,7 +147,7 @@ def mask_legend_strip(width: int, mask: np.ndarray, class_names: Sequence[str]) 
     shares = count_values(mask) / mask.size
     entries = [*zip(count(), mask_colours(class_names), class_names), (IGNORE_VALUE, _WHITE, "ignored")]
     captions = [(value, colour, f"{name} {shares[value]:.1%}") for value, colour, name in entries if shares[value]]
-    return _legend(width, max(12, width // 70), captions)
+    return _legend(width, max(12, min(width, _LONGEST_PICTURE) // 70), captions)
 
 
 def overlaid(image: np.ndarray, mask: np.ndarray, class_names: Sequence[str], with_legend: bool = True) -> np.ndarray:
@@ -152,4 +170,5 @@ def annotated(
     draw_boxes(picture, boxes_xyxy * (longest / max(image.shape[:2])), class_ids, class_names, scores)
     counts = Counter(class_ids.tolist()).most_common()
     captions = [(class_id, class_colour(class_id), f"{class_names[class_id]} × {boxes}") for class_id, boxes in counts]
-    return np.vstack([picture, _legend(picture.shape[1], max(12, longest // 70), captions)]) if with_legend else picture
+    size = max(12, _ordinary_side(picture) // 70)
+    return np.vstack([picture, _legend(picture.shape[1], size, captions)]) if with_legend else picture

@@ -10,7 +10,7 @@ from supermarket.errors import UserError
 
 PAD_VALUE = 114
 PAD_COLOUR = (PAD_VALUE,) * 3
-_LARGE_PHOTO_PIXELS = 6_000_000
+LARGE_PHOTO_PIXELS = 6_000_000
 
 
 def scaled_size(size_wh: tuple[int, int], img_size: int) -> tuple[int, int]:
@@ -19,12 +19,9 @@ def scaled_size(size_wh: tuple[int, int], img_size: int) -> tuple[int, int]:
     return max(1, round(size_wh[0] * scale)), max(1, round(size_wh[1] * scale))
 
 
-def decode_shrink(size_wh: tuple[int, int], img_size: int, always: bool = False) -> float:
-    """How much smaller prediction and validation may decode a JPEG.
-
-    That changes pixels a little, so unless ``always``, it is kept for large photos, where it saves most of the time.
-    """
-    return max(size_wh) / img_size if always or size_wh[0] * size_wh[1] >= _LARGE_PHOTO_PIXELS else 1
+def decode_shrink(size_wh: tuple[int, int], img_size: int) -> float:
+    """How much smaller validation may decode a JPEG. That changes pixels a little, so it is kept for large photos."""
+    return max(size_wh) / img_size if size_wh[0] * size_wh[1] >= LARGE_PHOTO_PIXELS else 1
 
 
 def resize(image: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
@@ -68,6 +65,11 @@ class Letterbox:
         right, bottom = self.padded_wh[0] - self.scaled_wh[0] - left, self.padded_wh[1] - self.scaled_wh[1] - top
         scaled = resize(image, self.scaled_wh)
         return cv2.copyMakeBorder(scaled, top, bottom, left, right, cv2.BORDER_CONSTANT, value=PAD_COLOUR)
+
+    def without_padding(self, padded: np.ndarray) -> np.ndarray:
+        """The part of an array of ``padded_wh`` that shows the photo."""
+        (left, top), (width, height) = self.offset_xy, self.scaled_wh
+        return padded[top : top + height, left : left + width]
 
     def boxes_to_original(self, boxes_xyxy: np.ndarray) -> np.ndarray:
         scale = np.divide(self.original_wh * 2, self.scaled_wh * 2)

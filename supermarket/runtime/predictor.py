@@ -1,11 +1,13 @@
 """What the objects that ``supermarket.load`` returns have in common."""
 
+import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice, tee
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,10 +16,11 @@ import numpy as np
 from supermarket.errors import UserError
 from supermarket.formats.images import UnreadableImageError, read_header, read_image
 from supermarket.parallel import map_in_threads
-from supermarket.runtime.letterbox import Letterbox, decode_shrink, stack_rgb
+from supermarket.runtime.letterbox import LARGE_PHOTO_PIXELS, Letterbox, stack_rgb
 from supermarket.runtime.training_data import TrainingData
-from supermarket.runtime.views import View, tiles_of
+from supermarket.runtime.views import Tiling, View, Window, tiles_of
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Kind = TypeVar("Kind", bound="Predictor[Any]")
 Photo = str | os.PathLike[str] | np.ndarray
@@ -33,8 +36,12 @@ def check_img_size(img_size: int) -> int:
 
 @dataclass(frozen=True)
 class Prepared:
-    """A photo ready for the network: ``pixels`` gives an input for each of its ``views``."""
+    """A photo ready for the network: ``pixels`` gives an input for each of its ``views``.
 
+    Automatic tiles are cut later from ``source``, which is read again then, so that waiting photos take little memory.
+    """
+
+    source: Photo
     size_wh: tuple[int, int]
     views: list[View]
     pixels: Iterable[np.ndarray]
@@ -54,9 +61,9 @@ class Lanes(NamedTuple):
 class Predictor(ABC, Generic[Result]):
     """Call it with a path or a BGR array.
 
-    With ``tile``, a photo is cut into overlapping windows of that many of its pixels, each seen at ``img_size``.
+    A photo is cut into overlapping windows of ``tile`` of its pixels, each seen at ``img_size``. With ``None`` that is
+    done where a photo needs it, and with 0 never.
     ``input_wh`` is set for a network of one input size, and ``batch_size`` for one that takes only so many images.
-    A network that ``rounds_pixels``, as INT8 does, gets any JPEG decoded at the least size that serves.
     """
 
     network: Callable[..., Any]
@@ -67,7 +74,6 @@ class Predictor(ABC, Generic[Result]):
     lanes: Lanes | None = None
     input_wh: tuple[int, int] | None = None
     batch_size: int | None = None
-    rounds_pixels: bool = False
     tta: bool = False
     tile: int | None = None
     trained_on: TrainingData = field(default_factory=TrainingData)
@@ -75,8 +81,8 @@ class Predictor(ABC, Generic[Result]):
 
     def __post_init__(self) -> None:
         check_img_size(self.img_size)
-        if self.tile is not None and (not isinstance(self.tile, int) or self.tile < SMALLEST_IMG_SIZE):
-            raise UserError(f"A tile must be at least {SMALLEST_IMG_SIZE} pixels, not {self.tile!r}.")
+        if self.tile not in (None, 0) and (not isinstance(self.tile, int) or self.tile < SMALLEST_IMG_SIZE):
+            raise UserError(f"A tile must be at least {SMALLEST_IMG_SIZE} pixels, or 0 for none, not {self.tile!r}.")
 
     def __call__(self, image: Photo) -> Result:
         return self.result_of(image)
@@ -98,10 +104,20 @@ class Predictor(ABC, Generic[Result]):
             alone = replace(self, network=self.lanes.network)
             yield from map_in_threads(partial(_attempt, alone.result_of), images, self.lanes.threads)
             return
-        ahead, behind = tee(map_in_threads(partial(_attempt, self.prepare), images))
-        results = self.run(photo for photo in ahead if isinstance(photo, Prepared))
-        for photo in behind:
-            yield next(results) if isinstance(photo, Prepared) else photo
+        # Not itertools.tee, which keeps dozens of finished photos in memory.
+        waiting = deque[Prepared | UnreadableImageError]()
+
+        def readable() -> Iterator[Prepared]:
+            for photo in map_in_threads(partial(_attempt, self.prepare), images):
+                waiting.append(photo)
+                if isinstance(photo, Prepared):
+                    yield photo
+
+        for photo, outputs in self._first_passes(readable()):
+            while isinstance(earlier := waiting.popleft(), UnreadableImageError):
+                yield earlier
+            yield _attempt(partial(self._finish, outputs=outputs), photo)
+        yield from (error for error in waiting if isinstance(error, UnreadableImageError))
 
     def with_settings(self: "Kind", **settings: Any) -> "Kind":
         """A copy with the settings that are not ``None``."""
@@ -129,33 +145,33 @@ class Predictor(ABC, Generic[Result]):
     def merge(self, size_wh: tuple[int, int], outputs: Iterator[tuple[View, Any]]) -> Result:
         """One photo's result from all of its views' outputs."""
 
+    @abstractmethod
+    def tile_if_needed(self, photo: Prepared, tiling: Tiling, outputs: list[tuple[View, Any]]) -> Result:
+        """The result of a photo that tiles could show more of, from its ``outputs`` as a whole or else from tiles."""
+
     def prepare(self, image: Photo) -> Prepared:
         """Read and letterbox a photo. Safe to call from several threads."""
-        if isinstance(image, str | os.PathLike):
-            size_wh = read_header(Path(image)).upright_wh
-            views = self._views(size_wh)
-            image = read_image(Path(image), self._decode_shrink(size_wh, views))
-        else:
-            size_wh = _size_of_array(image)
-            views = self._views(size_wh)
+        decoded = pixels_of(image)
+        size_wh = (decoded.shape[1], decoded.shape[0])
+        views = self._views(tiles_of(size_wh, self.tile) if self.tile else [(0, 0, *size_wh)])
         # Many views are cut as they are needed, so that they never all lie in memory.
-        pixels = (view.pixels(image, size_wh) for view in views)
-        return Prepared(size_wh, views, list(pixels) if len(views) == 1 else pixels)
+        pixels = (view.pixels(decoded) for view in views)
+        return Prepared(image, size_wh, views, pixels if self.tile and len(views) > 1 else list(pixels))
 
     def decodes_whole(self, photo: Path) -> bool:
-        """Whether the photo's pixels give just the result that its path does."""
-        size_wh = read_header(photo).upright_wh
-        return self._decode_shrink(size_wh, self._views(size_wh)) < 2
+        """Whether the photo is small enough to wait in a queue as pixels. Its path gives the same result."""
+        return math.prod(read_header(photo).upright_wh) < LARGE_PHOTO_PIXELS
 
-    def _decode_shrink(self, size_wh: tuple[int, int], views: list[View]) -> float:
-        zoom = max(max(view.letterbox.scaled_wh) / max(view.letterbox.original_wh) for view in views)
-        return decode_shrink(size_wh, round(zoom * max(size_wh)), self.rounds_pixels)
+    def outputs_of(self, image: np.ndarray, windows: Sequence[Window]) -> Iterator[tuple[View, Any]]:
+        """Run the network on windows of a BGR photo."""
+        views = self._views(windows)
+        return zip(views, self._infer_all(view.pixels(image) for view in views), strict=True)
 
-    def _views(self, size_wh: tuple[int, int]) -> list[View]:
+    def _views(self, windows: Sequence[Window]) -> list[View]:
         return [
             View((x0, y0, x1, y1), self._letterbox((x1 - x0, y1 - y0), round(self.img_size * scale)), mirrored)
             for scale in self.scales
-            for x0, y0, x1, y1 in tiles_of(size_wh, self.tile or max(size_wh))
+            for x0, y0, x1, y1 in windows
             for mirrored in ((False, True) if self.tta else (False,))
         ]
 
@@ -166,14 +182,35 @@ class Predictor(ABC, Generic[Result]):
 
     def run(self, photos: Iterable[Prepared]) -> Iterator[Result]:
         """A result for each photo in turn."""
-        ahead, behind = tee(photos)
-        batches = _batches(chain.from_iterable(photo.pixels for photo in ahead), self.batch_size)
-        outputs = chain.from_iterable(self.infer(stack_rgb(batch)) for batch in batches)
-        for photo in behind:
-            yield self.merge(photo.size_wh, zip(photo.views, islice(outputs, len(photo.views)), strict=True))
+        for photo, outputs in self._first_passes(photos):
+            yield self._finish(photo, outputs)
+
+    def _first_passes(self, photos: Iterable[Prepared]) -> Iterator[tuple[Prepared, Iterator[tuple[View, Any]]]]:
+        """Each photo with its views' outputs, which must be used up before the next. Photos share batches."""
+        waiting = deque[Prepared]()
+
+        def inputs() -> Iterator[np.ndarray]:
+            for photo in photos:
+                waiting.append(photo)
+                yield from photo.pixels
+
+        outputs = self._infer_all(inputs())
+        for first in outputs:
+            photo = waiting.popleft()
+            yield photo, zip(photo.views, chain([first], islice(outputs, len(photo.views) - 1)), strict=True)
+
+    def _infer_all(self, images: Iterable[np.ndarray]) -> Iterator[Any]:
+        return chain.from_iterable(self.infer(stack_rgb(batch)) for batch in _batches(images, self.batch_size))
+
+    def _finish(self, photo: Prepared, outputs: Iterator[tuple[View, Any]]) -> Result:
+        width, height = (min(side, self.img_size) for side in self.input_wh or (self.img_size, self.img_size))
+        tiling = Tiling(photo.size_wh, (width, height))
+        if self.tile is None and tiling.has_more_to_show:
+            return self.tile_if_needed(photo, tiling, list(outputs))
+        return self.merge(photo.size_wh, outputs)
 
 
-def _attempt(work: Callable[[Photo], Result], image: Photo) -> Result | UnreadableImageError:
+def _attempt(work: Callable[[Item], Result], image: Item) -> Result | UnreadableImageError:
     try:
         return work(image)
     except UnreadableImageError as error:
@@ -195,8 +232,11 @@ def _batches(images: Iterable[np.ndarray], most: int | None) -> Iterator[list[np
         yield batch
 
 
-def _size_of_array(image: object) -> tuple[int, int]:
+def pixels_of(image: Photo) -> np.ndarray:
+    """A photo's BGR pixels. A file is decoded at its full size, so that it gives just what its array gives."""
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image))
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
-        return image.shape[1], image.shape[0]
+        return image
     found = f"a {image.dtype} array of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
     raise UserError(f"Expected a path or a uint8 BGR array of shape (height, width, 3), not {found}.")

@@ -10,8 +10,8 @@ import numpy as np
 from supermarket.formats.masks import count_values
 from supermarket.runtime.drawing import overlaid
 from supermarket.runtime.letterbox import Letterbox, scaled_size
-from supermarket.runtime.predictor import Predictor
-from supermarket.runtime.views import View, scaled_window
+from supermarket.runtime.predictor import Predictor, Prepared, pixels_of
+from supermarket.runtime.views import Tiling, View, scaled_window
 
 TTA_SCALES = (0.5, 1, 1.5)
 _SAMPLED_SIDE = 32
@@ -21,7 +21,7 @@ _SAMPLED_SIDE = 32
 class Segmentation:
     """``mask`` has the upright original's size, and its values index ``class_names``.
 
-    ``confidence`` is the chosen class's mean probability, over a sample of the pixels of one plain pass.
+    ``confidence`` is the chosen class's mean probability, over a sample of the pixels of each pass.
     """
 
     mask: np.ndarray
@@ -47,8 +47,7 @@ def mask_of_logits(logits: np.ndarray, letterbox: Letterbox) -> np.ndarray:
 
 
 def _on_photo(planes: Iterable[np.ndarray], letterbox: Letterbox) -> Iterator[np.ndarray]:
-    (left, top), (width, height) = letterbox.offset_xy, letterbox.scaled_wh
-    return (cv2.resize(plane, letterbox.padded_wh)[top : top + height, left : left + width] for plane in planes)
+    return (letterbox.without_padding(cv2.resize(plane, letterbox.padded_wh)) for plane in planes)
 
 
 def _best_class(leads: Iterable[np.ndarray], size_wh: tuple[int, int]) -> np.ndarray:
@@ -81,22 +80,36 @@ class SegmentationPredictor(Predictor[Segmentation]):
 
     def merge(self, size_wh: tuple[int, int], outputs: Iterator[tuple[View, np.ndarray]]) -> Segmentation:
         view, logits = first = next(outputs)
-        if not self.tta and view.window == (0, 0, *size_wh):
-            sample = logits[:, :: -(-logits.shape[1] // _SAMPLED_SIDE), :: -(-logits.shape[2] // _SAMPLED_SIDE)]
-            confidence = float((1 / np.exp(sample - sample.max(axis=0)).sum(axis=0)).mean())
-            return Segmentation(mask_of_logits(logits, view.letterbox), self.class_names, confidence)
+        is_whole = view.window == (0, 0, *size_wh)
+        if is_whole and not self.tta:
+            return Segmentation(mask_of_logits(logits, view.letterbox), self.class_names, _confidence(logits))
         # Votes are gathered at the finest scale that the network saw, or the photo's own if that is coarser.
         zoom = min(1, self.img_size * max(self.scales) / max(view.letterbox.original_wh))
         canvas_wh = scaled_size(size_wh, round(max(size_wh) * zoom))
         votes = np.zeros((len(logits), *canvas_wh[::-1]), np.float32)
+        confidences = []
         for view, logits in chain([first], outputs):
+            confidences.append(_confidence(logits))
             rows, columns = scaled_window(view.window, size_wh, canvas_wh)
             window = votes[:, rows, columns]
-            weights = np.outer(*map(_fading_to_the_edges, window.shape[1:])) if self.tile else 1
+            weights = 1 if is_whole else np.outer(*map(_fading_to_the_edges, window.shape[1:]))
             odds = np.exp((logits - logits.max(axis=0))[:, :, :: -1 if view.mirrored else 1])
             for plane, chances in zip(window, _on_photo(odds / odds.sum(axis=0), view.letterbox), strict=True):
                 plane += weights * cv2.resize(chances, plane.shape[::-1])
-        return Segmentation(_best_class((plane - votes[0] for plane in votes[1:]), size_wh), self.class_names)
+        mask = _best_class((plane - votes[0] for plane in votes[1:]), size_wh)
+        return Segmentation(mask, self.class_names, float(np.mean(confidences)))
+
+    def tile_if_needed(self, photo: Prepared, tiling: Tiling, outputs: list[tuple[View, np.ndarray]]) -> Segmentation:
+        """A mask does not tell whether products were too small, so only the photo's shape decides."""
+        if not tiling.is_panorama:
+            return self.merge(photo.size_wh, iter(outputs))
+        windows = tiling.windows(max(tiling.spanning, tiling.smallest))
+        return self.merge(photo.size_wh, self.outputs_of(pixels_of(photo.source), windows))
+
+
+def _confidence(logits: np.ndarray) -> float:
+    sample = logits[:, :: -(-logits.shape[1] // _SAMPLED_SIDE), :: -(-logits.shape[2] // _SAMPLED_SIDE)]
+    return float((1 / np.exp(sample - sample.max(axis=0)).sum(axis=0)).mean())
 
 
 def _fading_to_the_edges(length: int) -> np.ndarray:
