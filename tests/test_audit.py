@@ -159,7 +159,7 @@ def test_names_stay_text_in_the_page_and_the_table(tmp_path):
         return shelf()[0]
 
     detector.class_names = NAMES
-    audit(detector, [write_photo(tmp_path / "<b>a.png", SIZE)], tmp_path)
+    audit(detector, [write_photo(tmp_path / "<b>a.png", pixels=draw_scene(np.random.default_rng(0)).image)], tmp_path)
     page, tags, texts = HTMLParser(), [], []
     page.handle_starttag, page.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
     page.feed((tmp_path / "report.html").read_text(encoding="utf-8"))

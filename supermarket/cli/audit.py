@@ -32,12 +32,19 @@ def run(arguments: Namespace) -> None:
     if len(photos) < len(sources):
         raise UserError("An audit takes photos, and no videos, cameras or streams.")
     detector, _ = open_model(arguments, conf=arguments.conf)
-    segmentor = load(arguments.segmentor, device=arguments.device or "auto") if arguments.segmentor else None
+    # A tile's size suits one model, but 0 turns tiles off for both.
+    device, tile = arguments.device or "auto", 0 if arguments.tile == 0 else None
+    segmentor = load(arguments.segmentor, device=device, tile=tile) if arguments.segmentor else None
     if not isinstance(detector, DetectionPredictor):
         raise UserError(f"{arguments.model} is a segmentor. Give a detector first, and this one as --segmentor.")
     if isinstance(segmentor, DetectionPredictor):
         raise UserError(f"--segmentor needs a segmentor, and {arguments.segmentor} is a detector.")
     result = audit(detector, photos, out, segmentor, absolute(arguments.planogram) if arguments.planogram else None)
     logger.info("Audited %d photos. Open %s.", len(result["photos"]), out / PAGE)
-    if result["unreadable"]:
-        raise UserError(f"{len(result['unreadable'])} of {len(photos)} photos could not be read, as named above.")
+    failures = [
+        f"{len(result[key])} of {len(photos)} photos could not be {verb}"
+        for key, verb in (("unreadable", "read"), ("not_judged", "judged"))
+        if result[key]
+    ]
+    if failures:
+        raise UserError(f"{' and '.join(failures)}, as named above.")

@@ -13,8 +13,9 @@ from supermarket.formats.images import UnreadableImageError, read_image
 from supermarket.progress import track
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.shelf.gaps import gap_classes
+from supermarket.shelf.photo_quality import fault_of
 from supermarket.shelf.planogram import read_planogram
-from supermarket.shelf.report import picture_of, write_page, write_table
+from supermarket.shelf.report import picture_of, thumbnail_of, write_page, write_table
 from supermarket.shelf.survey import survey
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,10 @@ def audit(
     segmentor: SegmentationPredictor | None = None,
     planogram: Path | None = None,
 ) -> dict[str, Any]:
-    """Write the three files, and return what ``audit.json`` holds. An unreadable photo is named and passed over."""
+    """Write the three files, and return what ``audit.json`` holds.
+
+    A photo that cannot be read, or shows too little to be judged, is named and passed over.
+    """
     if not 1 <= len(photos) <= MOST_PHOTOS:
         raise UserError(f"An audit takes 1 to {MOST_PHOTOS} photos, not {len(photos)}. Audit one aisle at a time.")
     if planogram and planogram.resolve() == (out / TABLE).resolve():
@@ -38,7 +42,8 @@ def audit(
     planned = read_planogram(planogram, detector.class_names) if planogram else None
     if segmentor:
         gap_classes(segmentor.class_names)
-    surveys, pictures, unreadable = [], [], []
+    surveys: list[dict[str, Any]] = []
+    pictures, unreadable = {}, []
     shared = os.path.commonpath([photo.parent for photo in photos])
     for path in track(photos, "Auditing", len(photos)):
         try:
@@ -47,16 +52,23 @@ def audit(
             logger.error("%s", error)
             unreadable.append(str(path))
             continue
-        found, size_wh = detector(image), (image.shape[1], image.shape[0])
+        size_wh = (image.shape[1], image.shape[0])
         photo = {"image": str(path), "name": str(path.relative_to(shared)), "size_wh": size_wh}
+        if reason := fault_of(image):
+            logger.error("%s cannot be judged: %s. Take it again.", path, reason)
+            surveys.append(photo | {"reason": reason})
+            pictures[str(path)] = thumbnail_of(image)
+            continue
+        found = detector(image)
         surveys.append(photo | survey(found, size_wh, segmentor(image) if segmentor else None, planned))
-        pictures.append(picture_of(image, found, surveys[-1]))
+        pictures[str(path)] = picture_of(image, found, surveys[-1])
     result = {
         "written": datetime.now().astimezone().isoformat(" ", "minutes"),
         "segmentor": segmentor is not None,
         "planogram": planogram and str(planogram),
         "unreadable": unreadable,
-        "photos": surveys,
+        "not_judged": [photo for photo in surveys if "reason" in photo],
+        "photos": [photo for photo in surveys if "reason" not in photo],
     }
     write_json(out / JSON, result)
     write_table(out / TABLE, surveys)

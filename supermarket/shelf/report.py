@@ -12,11 +12,12 @@ import numpy as np
 
 from supermarket.files import replacing
 from supermarket.runtime import Detections
-from supermarket.runtime.drawing import draw_boxes
+from supermarket.runtime.drawing import draw_boxes, picture_size
 from supermarket.runtime.letterbox import resize, scaled_size
+from supermarket.runtime.views import MAX_ORDINARY_ASPECT
 from supermarket.shelf.gaps import EMPTY, NOT_SEEN, SUSPECTED
 
-_PICTURE_SIZE = 1000
+_PICTURE_SIZE, _THUMBNAIL_SIZE = 1000, 240
 # BGR. The page's key has the same colours.
 _GAP_COLOURS = {EMPTY: (40, 40, 220), NOT_SEEN: (220, 120, 40), SUSPECTED: (0, 160, 240)}
 _CSV_COLUMNS = ("photo", "row", "kind", "product", "facings", "planned", "left_neighbour", "right_neighbour")
@@ -24,8 +25,8 @@ _CSV_COLUMNS = ("photo", "row", "kind", "product", "facings", "planned", "left_n
 
 def picture_of(image: np.ndarray, found: Detections, photo: Mapping[str, Any]) -> str:
     """The photo with its products, row numbers and gaps, as a JPEG in base64."""
-    zoom = _PICTURE_SIZE / max(photo["size_wh"])
-    picture = resize(image, scaled_size(photo["size_wh"], _PICTURE_SIZE)).copy()
+    picture = resize(image, picture_size(image, _PICTURE_SIZE, _PICTURE_SIZE)).copy()
+    zoom = max(picture.shape[:2]) / max(photo["size_wh"])
     tinted, outlines = picture.copy(), [(np.array(gap["corners"]) * zoom).astype(np.int32) for gap in photo["gaps"]]
     for gap, outline in zip(photo["gaps"], outlines, strict=True):
         cv2.fillPoly(tinted, [outline], _GAP_COLOURS[gap["status"]])
@@ -39,13 +40,24 @@ def picture_of(image: np.ndarray, found: Detections, photo: Mapping[str, Any]) -
             cv2.circle(picture, centre, 15, (0, 0, 0), cv2.FILLED, cv2.LINE_AA)
             start = (centre[0] - 6 * len(str(row["row"])), centre[1] + 6)
             cv2.putText(picture, str(row["row"]), start, cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 2, cv2.LINE_AA)
+    return _encoded(picture)
+
+
+def thumbnail_of(image: np.ndarray) -> str:
+    """The photo small and unmarked, as a JPEG in base64."""
+    return _encoded(resize(image, scaled_size((image.shape[1], image.shape[0]), _THUMBNAIL_SIZE)))
+
+
+def _encoded(picture: np.ndarray) -> str:
     return base64.b64encode(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()).decode()
 
 
-def write_page(path: Path, audit: Mapping[str, Any], pictures: Sequence[str]) -> None:
+def write_page(path: Path, audit: Mapping[str, Any], pictures: Mapping[str, str]) -> None:
+    """``audit`` is what ``audit.json`` holds, and ``pictures`` has a JPEG in base64 for each photo's ``image``."""
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
+    page = template.stream(audit, pictures=pictures, max_ordinary_aspect=MAX_ORDINARY_ASPECT)
     with replacing(path) as scratch:
-        template.stream(audit, pictures=pictures).dump(str(scratch), "utf-8", "backslashreplace")
+        page.dump(str(scratch), "utf-8", "backslashreplace")
 
 
 def write_table(path: Path, photos: Sequence[Mapping[str, Any]]) -> None:
@@ -62,6 +74,9 @@ def write_table(path: Path, photos: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _lines(photo: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    if "reason" in photo:
+        yield {"kind": f"cannot be judged: {photo['reason']}"}
+        return
     for row in photo["rows"]:
         for product, count in row["facings"].items():
             yield {"row": row["row"], "kind": "on shelf", "product": product, "facings": count}
