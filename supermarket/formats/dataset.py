@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from supermarket.formats.masks import MaskLegend, settle_legend
 from supermarket.formats.overlap import Overlap, overlap_of
 from supermarket.formats.paths import SPLITS, absolute, split_named
 from supermarket.formats.readers.choice import reader_of
+from supermarket.formats.readers.folder_layout import ROLE_FOLDERS
 from supermarket.formats.readers.photo_search import dataset_folder_of
 from supermarket.formats.records import Record, Split
 from supermarket.formats.unused_files import unused_files
@@ -101,8 +102,14 @@ class Dataset:
     @cached_property
     def file_folders(self) -> set[Path]:
         """The folders that hold the photos, masks and label files."""
-        files = [*(photo for photos in self._photos.values() for photo in photos), *self._other_files]
-        return set(map(Path, {file.rpartition(os.sep)[0] or os.sep for file in files}))
+        photo_folders = _folders_of(photo for photos in self._photos.values() for photo in photos)
+        label_folders = _folders_of(self._other_files)
+        # A project's folder may hold a list or a COCO file whose photos lie elsewhere.
+        given = self.path if self.path.is_dir() else self.path.parent
+        is_above_photos = any(given in folder.parents[:2] for folder in photo_folders)
+        if not is_above_photos and given.name.lower() not in ROLE_FOLDERS:
+            label_folders.discard(given)
+        return photo_folders | label_folders
 
     @cached_property
     def _photos(self) -> dict[str, Sequence[str]]:
@@ -185,6 +192,10 @@ class Dataset:
             "train": self._with_new_notes(replace(pool, records=train)),
             "val": replace(pool, name="val", records=val, notes=Counter({note: len(val)})),
         }
+
+
+def _folders_of(files: Iterable[str]) -> set[Path]:
+    return set(map(Path, {file.rpartition(os.sep)[0] or os.sep for file in files}))
 
 
 def read_split(

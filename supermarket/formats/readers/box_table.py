@@ -115,8 +115,8 @@ def _layout_of(start: str) -> _Layout | None:
                 return _Layout(delimiter, number + 1, columns)
             if _is_headless_row(cells):
                 return _Layout(delimiter, number, {key: at for at, key in enumerate(_HEADINGS)})
-            # A header that we do not know, such as one of x, y, width and height, forbids a guess by position.
-            if len([cell for cell in cells if cell.strip()]) > len(_EDGES):
+            # Neither a box nor a header that we do not know, such as one of x, y, width and height, is a title.
+            if _names_photo(cells) or len([cell for cell in cells if cell.strip()]) > len(_EDGES):
                 return None
     return None
 
@@ -130,9 +130,16 @@ def _named_columns(cells: list[str]) -> dict[str, int] | None:
     return columns if columns.keys() >= {"photo", *_EDGES, "class"} else None
 
 
+def _names_photo(cells: list[str]) -> bool:
+    return len(cells) > 1 and is_image_name(re.split(r"[/\\]", cells[0].strip())[-1])
+
+
 def _is_headless_row(cells: list[str]) -> bool:
+    """One edge may be mistyped, so that the error names its line."""
     cells = [cell.strip() for cell in cells]
-    if len(cells) < 6 or not is_image_name(re.split(r"[/\\]", cells[0])[-1]):
+    if len(cells) < 6 or not _names_photo(cells):
         return False
-    has_size_or_none = not any(cells[6:]) or (all(cells[6:8]) and len(cells) > 7 and not any(cells[8:]))
-    return has_size_or_none and all(re.fullmatch(r"[-+\d.,eE]*", cell) for cell in cells[1:5])
+    has_size_or_none = not any(cells[6:]) or (len(cells) > 7 and not any(cells[8:]))
+    numbers = [cell for cell in cells[1:5] if re.fullmatch(r"[-+\d.,eE]*", cell)]
+    is_class_among_edges = len(numbers) == 3 and cells[5].replace(".", "").isdecimal()
+    return has_size_or_none and len(numbers) >= 3 and not is_class_among_edges

@@ -19,9 +19,10 @@ class CvatMaskReader(FolderReader):
 
     @staticmethod
     def files_in(folder: Path) -> list[Path]:
-        """The label map. TensorFlow's tutorials use the same file name for a plain list."""
+        """The label map. TensorFlow's tutorials give their list of a detector's classes the same name."""
         file = folder / _LABEL_MAP
-        return [file] if any(_ENTRY.fullmatch(line) for line in ends_of(file).splitlines()[:10]) else []
+        has_masks = file.is_file() and (folder / "SegmentationClass").is_dir()
+        return [file] if has_masks or any(map(_ENTRY.fullmatch, ends_of(file).splitlines()[:10])) else []
 
     def __init__(self, path: Path, findings: Findings) -> None:
         super().__init__(path, findings)
@@ -30,12 +31,12 @@ class CvatMaskReader(FolderReader):
             if line.lstrip().startswith("#"):
                 continue
             entry = _ENTRY.fullmatch(line.strip())
-            if not entry:
+            if not entry and ":" in line:
                 raise UserError(
                     f"{file}, line {number}: expected 'name:red,green,blue::', found {line.strip()[:60]!r}."
                 )
-            names.append(entry[1])
-            if entry[2]:
+            names.append(entry[1] if entry else line)
+            if entry and entry[2]:
                 colours.append(tuple(map(int, entry.groups()[1:])))
         self.mask_legend = MaskLegend(
             self._named(names, file), None, tuple(colours) if len(colours) == len(names) else ()

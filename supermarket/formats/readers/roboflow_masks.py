@@ -2,6 +2,7 @@
 
 import csv
 from collections import defaultdict
+from itertools import dropwhile
 from pathlib import Path
 
 from supermarket.errors import UserError
@@ -17,6 +18,7 @@ from supermarket.formats.sheets import Sheet, make_record
 from supermarket.formats.text_files import ends_of, numbered_lines
 
 _CLASS_TABLE, _MASK_END = "_classes.csv", "_mask.png"
+_VALUE_HEADING = "pixel value"
 
 
 class RoboflowMaskReader(Reader):
@@ -32,7 +34,7 @@ class RoboflowMaskReader(Reader):
             for part in (folder, *sorted(folder.iterdir()))
             if part == folder or split_named(part.name)
         ]
-        return [table for table in tables if "pixel value" in ends_of(table)[:100].lower()]
+        return [table for table in tables if _VALUE_HEADING in ends_of(table)[:500].lower()]
 
     def __init__(self, path: Path, findings: Findings) -> None:
         super().__init__(path, findings)
@@ -80,12 +82,19 @@ class RoboflowMaskReader(Reader):
                     self._masks[photo] = masks[photo.stem]
 
     def _read_table(self, table: Path) -> tuple[str, ...]:
+        lines = dropwhile(lambda entry: _VALUE_HEADING not in entry[1].lower(), numbered_lines(table))
+        _, header = next(lines)
+        delimiter = max(",;\t", key=header.count)
+
+        def cells_of(line: str) -> list[str]:
+            return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
         names = {}
-        for number, line in numbered_lines(table)[1:]:
-            delimiter = next((character for character in line if character in ",;\t"), ",")
-            value, *rest = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if value.strip().isdecimal() and int(value) < IGNORE_VALUE and rest:
-                names[int(value)] = delimiter.join(rest).rstrip(delimiter)
-            elif value.strip() or any(rest):
+        for number, line in lines:
+            row = dict(zip(cells_of(header.lower()), cells_of(line), strict=False))
+            value = row.get(_VALUE_HEADING, "").removesuffix(".0")
+            if value.isdecimal() and int(value) < IGNORE_VALUE and "class" in row:
+                names[int(value)] = row["class"]
+            elif any(row.values()):
                 raise UserError(f"{table}, line {number}: expected a pixel value below {IGNORE_VALUE} and a class.")
         return self._named((names.get(value, "") for value in range(max(names, default=-1) + 1)), table)
