@@ -102,8 +102,8 @@ class Dataset:
     @cached_property
     def file_folders(self) -> set[Path]:
         """The folders that hold the photos, masks and label files."""
-        photo_folders = _folders_of(photo for photos in self._photos.values() for photo in photos)
-        label_folders = _folders_of(self._other_files)
+        photo_folders = _parents_of(photo for photos in self._photos.values() for photo in photos)
+        label_folders = _parents_of(self._other_files)
         # A project's folder may hold a list or a COCO file whose photos lie elsewhere.
         given = self.path if self.path.is_dir() else self.path.parent
         is_above_photos = any(given in folder.parents[:2] for folder in photo_folders)
@@ -194,7 +194,7 @@ class Dataset:
         }
 
 
-def _folders_of(files: Iterable[str]) -> set[Path]:
+def _parents_of(files: Iterable[str]) -> set[Path]:
     return set(map(Path, {file.rpartition(os.sep)[0] or os.sep for file in files}))
 
 

@@ -127,7 +127,8 @@ def _has_label_files(files: dict[Path, list[str]], photo_stems: set[str]) -> boo
 
 
 def _has_masks(folder: Path, files: dict[Path, list[str]]) -> bool:
-    masks, photos = set(), set()
+    masks: set[str] = set()
+    photos: set[str] = set()
     for part, names in files.items():
         if MASK_FOLDERS.isdisjoint(name.lower() for name in part.relative_to(folder).parts):
             photos.update(name.rpartition(".")[0] for name in names if is_image_name(name))
