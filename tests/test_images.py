@@ -1,5 +1,8 @@
+import shutil
 import struct
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -8,6 +11,8 @@ from support import write_photo
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.images import check_whole, images_under, read_header, read_image
+
+MEDIA = Path(__file__).with_name("media")
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
@@ -85,3 +90,50 @@ def test_folders_pass_over_hidden_files_other_files_and_link_loops(tmp_path):
     (tmp_path / "notes.txt").touch()
     (tmp_path / "货架 1/loop").symlink_to(tmp_path)
     assert list(images_under(tmp_path)) == [tmp_path / "b.JPG", tmp_path / "货架 1/a.png"]
+
+
+def test_heic_and_avif_are_photos(tmp_path):
+    shutil.copy(MEDIA / "shelf_3.HEIC", tmp_path)
+    Image.new("RGB", (80, 64), (60, 190, 80)).save(tmp_path / "shelf_4.avif")
+    photos = list(images_under(tmp_path))
+    assert [read_header(photo).upright_wh for photo in photos] == [(80, 64)] * 2
+    for photo in photos:
+        assert read_image(photo)[40, 60].tolist() == pytest.approx([80, 190, 60], abs=8)
+
+
+@pytest.mark.parametrize("suffix", ["heic", "avif"])
+@pytest.mark.parametrize("orientation", [3, 5, 6])
+def test_heic_and_avif_are_turned_once(tmp_path, suffix, orientation):
+    """Like an iPhone's, the HEIC files state their rotation both in the container and in EXIF."""
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    pixels[16:32, 16:48] = 255
+    path = MEDIA / f"orientation_{orientation}.heic"
+    if suffix == "avif":
+        path = write_photo(tmp_path / "a.avif", orientation=orientation, pixels=pixels)
+    upright = {3: np.rot90(pixels, 2), 5: pixels.transpose(1, 0, 2), 6: np.rot90(pixels, -1)}[orientation]
+    assert read_header(path).upright_wh == upright.shape[1::-1]
+    assert np.array_equal(read_image(path) > 127, upright > 127)
+
+
+@pytest.mark.parametrize(
+    "name", ["a.png", "a.webp", "a.tif", "a.avif", "palette.png", "grey.png", "deep.png", "keyed.png", "deep_keyed.png"]
+)
+def test_a_cut_out_is_read_on_white(tmp_path, name):
+    rgba, path = np.full((16, 32, 4), (90, 90, 90, 255), np.uint8), tmp_path / name
+    rgba[:, 16:] = (30, 30, 30, 0)
+    if name == "deep.png":
+        cv2.imwrite(str(path), rgba.astype(np.uint16) * 257)
+    elif name == "keyed.png":
+        Image.fromarray(rgba[..., :3]).save(path, transparency=(30, 30, 30))
+    elif name == "deep_keyed.png":
+        Image.fromarray(rgba[..., 0].astype(np.uint16) * 257).save(path, transparency=30 * 257)
+    else:
+        mode = {"palette.png": "P", "grey.png": "LA"}.get(name, "RGBA")
+        Image.fromarray(rgba).convert(mode).save(path, lossless=True, exact=True)
+    np.testing.assert_allclose(read_image(path)[8, [2, 29]], [[90] * 3, [255] * 3], atol=2)
+
+
+def test_a_soft_edge_is_blended_and_a_heic_cut_out_is_on_white(tmp_path):
+    Image.new("RGBA", (4, 4), (255, 0, 55, 51)).save(tmp_path / "a.png")
+    assert read_image(tmp_path / "a.png")[0, 0].tolist() == [215, 204, 255]
+    np.testing.assert_allclose(read_image(MEDIA / "cut_out.heic")[30, [10, 80]], [[0, 200, 0], [255] * 3], atol=3)

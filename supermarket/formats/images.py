@@ -2,33 +2,35 @@
 
 import base64
 import io
-import os
 import struct
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import cv2
 import numpy as np
+import pi_heif
 from PIL import ExifTags, Image
 
 from supermarket.errors import UserError
+from supermarket.formats.image_damage import check_coded_pixels
+from supermarket.formats.jpeg import JPEG_START, SHRINK_FACTORS, decode_jpeg
 from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
 from supermarket.formats.orientation import ImageHeader
 from supermarket.formats.paths import walk
 from supermarket.formats.text_files import read_json
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
-_REDUCED_DECODE = {
-    1: cv2.IMREAD_COLOR,
-    2: cv2.IMREAD_REDUCED_COLOR_2,
-    4: cv2.IMREAD_REDUCED_COLOR_4,
-    8: cv2.IMREAD_REDUCED_COLOR_8,
-}
-_JPEG_START = b"\xff\xd8"
-_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".heic", ".heif", ".hif", ".avif"),
+)
+# OpenCV has no decoder of the first, and not in every build one of the second.
+_DECODED_BY_PILLOW = ("HEIF", "AVIF")
+_DECODING_ERRORS = (cv2.error, EOFError, IndexError, OSError, RuntimeError, SyntaxError, ValueError)
 
+pi_heif.register_heif_opener()
 # Pillow's own limit is below a phone's largest photos. `open_image` holds ours.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
@@ -36,7 +38,7 @@ warnings.filterwarnings("ignore", rf".*exceeds limit of {MOST_PIXELS} pixels", I
 
 
 class UnreadableImageError(UserError):
-    def __init__(self, path: Path, cause: str | None = None) -> None:
+    def __init__(self, path: Path | str, cause: str | None = None) -> None:
         super().__init__(f"Cannot read {path}: {cause or 'it is truncated, damaged or not an image'}.")
 
 
@@ -59,7 +61,7 @@ def open_image(file: BinaryIO, path: Path) -> Image.Image:
         image = Image.open(file)
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(path, too_large) from error
-    except (OSError, ValueError) as error:
+    except _DECODING_ERRORS as error:
         raise UnreadableImageError(path) from error
     if image.width * image.height > MOST_PIXELS:
         raise UnreadableImageError(path, too_large)
@@ -67,7 +69,7 @@ def open_image(file: BinaryIO, path: Path) -> Image.Image:
 
 
 def _header_of(image: Image.Image) -> ImageHeader:
-    # Both libraries always turn a TIFF upright by themselves.
+    # Both libraries always turn a TIFF upright by themselves. pi-heif does so for HEIC, and resets its EXIF.
     if image.format == "TIFF" or "exif" not in image.info:
         return ImageHeader(image.size)
     try:
@@ -82,30 +84,65 @@ def read_header(path: Path) -> ImageHeader:
 
 
 def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
-    """The upright BGR pixels of a file. With ``shrink_up_to`` of 2 or more, a JPEG is decoded smaller and sooner."""
-    with open_encoded(path) as file:
-        header = _header_of(open_image(file, path))
-        file.seek(0)
-        encoded = file.read()
-    is_jpeg = encoded.startswith(_JPEG_START)
-    factor = max(factor for factor in _REDUCED_DECODE if factor == 1 or (is_jpeg and factor <= shrink_up_to))
-    try:
-        # Unlike imread, imdecode refuses a truncated JPEG instead of filling it with grey.
-        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), _REDUCED_DECODE[factor] | cv2.IMREAD_IGNORE_ORIENTATION)
-    except cv2.error as error:
-        raise UnreadableImageError(path) from error
-    if image is None:
-        raise UnreadableImageError(path)
+    """The upright BGR pixels of a file, on white where it is transparent. A damaged one is an error.
+
+    With ``shrink_up_to`` of 2 or more, a JPEG is decoded smaller and sooner.
+    """
+    with _loaded(path) as (image, encoded):
+        header = _header_of(image)
+        if encoded.startswith(JPEG_START):
+            factor = max(factor for factor in SHRINK_FACTORS if factor == 1 or factor <= shrink_up_to)
+            pixels = decode_jpeg(encoded, image.size, factor)
+        else:
+            check_coded_pixels(image, encoded)
+            pixels = _decoded(image, encoded)
     # Turned by the header that labels are turned by: OpenCV's own reading of EXIF can differ from it.
-    return header.pixels_upright(image)
+    return header.pixels_upright(pixels)
 
 
 def check_whole(path: Path) -> None:
-    """Raise if the image is truncated. One that ends with its format's end marker need not be decoded for that."""
-    with open_encoded(path, buffering=0) as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
-        if not file.read(8).endswith(_ENDINGS):
-            read_image(path, shrink_up_to=8)
+    """Raise if the image is truncated or damaged, at the least cost that its format allows."""
+    with _loaded(path) as (image, encoded):
+        if image.format == "PNG":  # Its checksums tell, with no decoding.
+            check_coded_pixels(image, encoded)
+        elif encoded.startswith(JPEG_START):
+            decode_jpeg(encoded, image.size, max(SHRINK_FACTORS))
+        else:
+            read_image(path)
+
+
+@contextmanager
+def _loaded(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
+    """An image that is not yet decoded, and its bytes. Whatever fails in decoding it names the file."""
+    with open_encoded(path) as file:
+        image = open_image(file, path)
+        try:
+            file.seek(0)
+            yield image, file.read()
+        except _DECODING_ERRORS as error:
+            raise UnreadableImageError(path) from error
+
+
+def _decoded(image: Image.Image, encoded: bytes) -> np.ndarray:
+    if image.has_transparency_data:
+        return _on_white(image)
+    if image.format in _DECODED_BY_PILLOW:
+        return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+    pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise ValueError("OpenCV cannot decode it")
+    return pixels
+
+
+def _on_white(image: Image.Image) -> np.ndarray:
+    """BGR pixels as a viewer shows them. What lies under a cut-out's erased parts must not come back."""
+    if image.mode == "I;16":  # Pillow would clip these values, not scale them.
+        values = np.asarray(image)
+        grey = np.where(values == image.info["transparency"], 255, values >> 8)
+        return cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
+    cut_out, white = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    white.paste(cut_out, mask=cut_out)
+    return cv2.cvtColor(np.asarray(white), cv2.COLOR_RGB2BGR)
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

@@ -1,0 +1,169 @@
+"""Decoding a JPEG so that lost pixels are an error. OpenCV and Pillow fill them in and go on."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import simplejpeg
+
+JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_OPENCV_FLAGS = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
+SHRINK_FACTORS = tuple(_OPENCV_FLAGS)
+# What a failed copy or a bad disk leaves. Compressed pixels seldom hold it.
+ZEROED_STRETCH = bytes(64)
+# Marker codes, from table B.1 of ITU-T T.81. A scan's coded pixels have no marker, and get a code that is free.
+_HUFFMAN_TABLES, _END, _SCAN_HEADER, _FIRST_METADATA, _SCAN = 0xC4, 0xD9, 0xDA, 0xE0, 0
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
+# Any marker but the restart markers, which lie within a scan.
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
+_COEFFICIENTS, _END_OF_BLOCK, _FIRST_AC_TABLE = 64, 0, 0x10
+_SPARE_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
+# Cameras leave a few bytes before a restart marker, and any number before the end marker.
+_MAX_SPARE_BYTES = 16
+# A sound scan may end in a few zeros of its own.
+_MAX_FINAL_ZEROS = 4
+
+
+class _Segment(NamedTuple):
+    code: int
+    data: bytes  # With its marker.
+
+
+def decode_jpeg(encoded: bytes, stored_wh: tuple[int, int], factor: int) -> np.ndarray:
+    """The stored BGR pixels, made smaller by one of ``SHRINK_FACTORS``. Raises ``ValueError`` if any are lost."""
+    if has_zeroed_scan(encoded):
+        raise ValueError("a stretch of it is zeroed")
+    width, height = (math.ceil(side / factor) for side in stored_wh)
+    with suppress(ValueError):
+        # simplejpeg gives OpenCV's very pixels, but for these two.
+        if simplejpeg.decode_jpeg_header(encoded)[2] not in ("CMYK", "YCCK"):
+            return simplejpeg.decode_jpeg(encoded, "BGR", min_width=width, min_height=height, min_factor=factor)
+    # libjpeg also complains of harmless flaws.
+    check_scans(encoded)
+    flags = _OPENCV_FLAGS[factor] | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.frombuffer(encoded + _JPEG_END, np.uint8), flags)
+    if pixels is None:
+        raise ValueError("OpenCV cannot decode it")
+    return pixels
+
+
+def check_scans(encoded: bytes) -> None:
+    """Raise ``ValueError`` unless a JPEG's scans hold every pixel. It may lack its end marker."""
+    segments = list(_segments(encoded))
+    if not _has_every_scan(segments):
+        raise ValueError("it lacks a scan")
+    bare = _without_flaws(segments)
+    if not _complaint(bare + _JPEG_END):
+        return
+    # Zeros decode as pixels. Without them a padded scan is still whole, and one with a zeroed tail is short.
+    unpadded = bare[: len(bare.rstrip(b"\0")) + _MAX_FINAL_ZEROS]
+    complaint = _complaint(unpadded + _JPEG_END)
+    if complaint and (segments[-1].code != _END or not _is_harmless(complaint, unpadded, _is_progressive(segments))):
+        raise ValueError(complaint)
+
+
+def _complaint(encoded: bytes) -> str | None:
+    """The first fault that libjpeg meets."""
+    try:
+        simplejpeg.decode_jpeg(encoded, "GRAY", min_width=1, min_height=1)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _segments(encoded: bytes) -> Iterator[_Segment]:
+    """Up to the end marker, after which phones put clips and further pictures."""
+    marker = _MARKER.search(encoded, len(JPEG_START))
+    while marker:
+        code = marker[0][1]
+        if code == _END:
+            yield _Segment(code, _JPEG_END)
+            return
+        end = marker.end() + int.from_bytes(encoded[marker.end() : marker.end() + 2], "big")
+        yield _Segment(code, encoded[marker.start() : end])
+        marker = _MARKER.search(encoded, end)
+        if code == _SCAN_HEADER:
+            yield _Segment(_SCAN, encoded[end : marker.start() if marker else None])
+
+
+def _is_progressive(segments: list[_Segment]) -> bool:
+    return any(segment.code in _PROGRESSIVE_FRAMES for segment in segments)
+
+
+def has_zeroed_scan(encoded: bytes) -> bool:
+    """Whether a stretch of a JPEG's coded pixels is zeroed. A decoder often ends at the right place all the same."""
+    # Only for speed: most files have no zeros after their metadata.
+    if encoded.find(ZEROED_STRETCH, encoded.find(bytes([0xFF, _SCAN_HEADER]))) < 0:
+        return False
+    segments = list(_segments(encoded))
+    # Zeros at a scan's end may be padding, which only decoding tells.
+    scans = [(header.data, scan.data.rstrip(b"\0")) for header, scan in pairwise(segments) if scan.code == _SCAN]
+    if _is_progressive(segments):
+        # A flat area is zeros in the scans that start at the first coefficient. Others hold up to 1,000 zero bits.
+        return any(header[-3] > 0 and 4 * ZEROED_STRETCH in scan for header, scan in scans)
+    if len(scans) != 1:
+        return False
+    # Where the code of all zeros ends a block, a flat area is a stretch of zeros too.
+    header, scan = scans[0]
+    zero_symbol = _zero_symbols(segments).get(_FIRST_AC_TABLE + (header[6] & 0x0F), _END_OF_BLOCK)
+    return zero_symbol != _END_OF_BLOCK and ZEROED_STRETCH in scan
+
+
+def _zero_symbols(segments: list[_Segment]) -> dict[int, int]:
+    """What the code of all zeros stands for in each Huffman table, by the table's class and number."""
+    symbols = {}
+    for segment in segments:
+        tables = segment.data[4:] if segment.code == _HUFFMAN_TABLES else b""
+        while len(tables) > 17:  # The table's class and number, how many codes have 1 to 16 bits, their symbols.
+            symbols[tables[0]] = tables[17]
+            tables = tables[17 + sum(tables[1:17]) :]
+    return symbols
+
+
+def _has_every_scan(segments: list[_Segment]) -> bool:
+    """Whether the scans reach the lowest bit of every coefficient of every colour."""
+    missing, is_progressive = 0, _is_progressive(segments)
+    for code, data in segments:
+        if code in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
+            missing += _COEFFICIENTS * data[9]
+        elif code == _SCAN_HEADER:
+            first, last, bits = data[-3:] if is_progressive else (0, _COEFFICIENTS - 1, 0)
+            if bits & 0x0F == 0:
+                missing -= data[4] * (last - first + 1)
+    return missing <= 0
+
+
+def _without_flaws(segments: list[_Segment]) -> bytes:
+    """The same scans with no metadata, end marker or bytes between segments, so that no flaw hides a fault."""
+    parts, is_progressive = [JPEG_START], _is_progressive(segments)
+    for code, data in segments:
+        if code == _SCAN_HEADER and not is_progressive:
+            # Some phones write zeros for the last three values, which can be no others than these.
+            parts.append(data[:-3] + bytes([0, _COEFFICIENTS - 1, 0]))
+        elif code < _FIRST_METADATA and code != _END:
+            parts.append(data)
+    return b"".join(parts)
+
+
+def _is_harmless(complaint: str, encoded: bytes, is_progressive: bool) -> bool:
+    """Whether libjpeg complains of padding, or of a rare layout that simplejpeg does not take."""
+    spare = _SPARE_BYTES.search(complaint)
+    if not spare:
+        return not complaint.startswith(("Corrupt JPEG data", "Premature end", "Inconsistent progression"))
+    count, is_at_end = int(spare[1]), int(spare[2], 16) == _END
+    is_short = count <= _MAX_SPARE_BYTES
+    if is_at_end and count <= _MAX_FINAL_ZEROS:
+        return True
+    # Cameras pad, and they write no progressive files.
+    is_padding = (is_short and is_at_end) if is_progressive else (is_short or is_at_end)
+    return is_padding and ZEROED_STRETCH not in encoded
