@@ -5,8 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -14,12 +14,15 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.formats.images import UnreadableImageError
+from supermarket.runtime.cameras import open_camera, why_camera_fails
 from supermarket.runtime.sources import Source, Stream
 
 logger = logging.getLogger(__name__)
 _TIMEOUT_MS = 10_000
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 5.0
 _USUAL_FPS = 25.0
+# Transport and raw streams state no length, so only the server can tell a finished one from a camera's.
+_SUFFIXES_WITHOUT_LENGTH = (".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".h264", ".264", ".h265", ".265", ".hevc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +37,15 @@ class Frame:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[cv2.VideoCapture]:
+def _opened(stream: Stream) -> Iterator[cv2.VideoCapture]:
     # FFmpeg and OpenCV would print a URL, with its password, when they fail.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    address = source.address if isinstance(source, Stream) else str(source)
-    timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, _TIMEOUT_MS]
-    capture = cv2.VideoCapture(*([address] if isinstance(address, int) else [address, cv2.CAP_FFMPEG, timeouts]))
+    if isinstance(stream.address, int):
+        capture = open_camera(stream.address)
+    else:
+        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, _TIMEOUT_MS]
+        capture = cv2.VideoCapture(stream.address, cv2.CAP_FFMPEG, timeouts)
     try:
         yield capture
     finally:
@@ -52,23 +57,42 @@ def _images(capture: cv2.VideoCapture) -> Iterator[np.ndarray]:
         yield read[1]
 
 
-def _fps(capture: cv2.VideoCapture) -> float:
-    stated = capture.get(cv2.CAP_PROP_FPS)
+def _sensible_fps(stated: float) -> float:
     return stated if 0.01 < stated <= 240 else _USUAL_FPS
 
 
-def video_frames(path: Path) -> Iterator[Frame]:
-    with _opened(path) as capture:
-        fps, count, seconds = _fps(capture), 0, 0.0
-        for count, image in enumerate(_images(capture), start=1):
-            seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield Frame(path, image, count - 1, seconds, fps)
-        stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    if not count:
-        raise UnreadableImageError(path, "it is truncated, damaged or not a video")
-    # Containers give only about the right count, and phones vary their rate.
-    if max(count, seconds * fps) < 0.9 * stated - fps:
-        raise UnreadableImageError(path, f"it ends after {count} of its {stated:.0f} frames")
+def video_frames(source: Source) -> Generator[Frame, None, None]:
+    """The upright frames of a finished video, in a file or at a URL.
+
+    Of a damaged one it gives the sound frames, and then raises ``UnreadableImageError``.
+    """
+    from supermarket.runtime.videos import Video, VideoError  # PyAV is slow to import.
+
+    try:
+        with closing(Video(str(source.address if isinstance(source, Stream) else source))) as video:
+            fps = _sensible_fps(video.fps)
+            for index, seconds, image in video.frames():
+                yield Frame(source, image, index, index / fps if seconds is None else seconds, fps)
+    except VideoError as error:
+        raise UnreadableImageError(str(source), str(error)) from None
+
+
+def _is_finished_video(stream: Stream, capture: cv2.VideoCapture) -> bool:
+    if not str(stream.address).startswith("http"):
+        return False
+    if capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
+        return True
+    if not str(stream.address).partition("?")[0].lower().endswith(_SUFFIXES_WITHOUT_LENGTH):
+        return False
+    from supermarket.runtime.videos import has_known_size
+
+    return has_known_size(str(stream.address))
+
+
+def _why_unreadable(stream: Stream) -> str:
+    if isinstance(stream.address, int):
+        return why_camera_fails(stream.address)
+    return "Check that it is on, and its address and password."
 
 
 class LiveFrames:
@@ -123,21 +147,30 @@ class LiveFrames:
         count, wait = 0, 0.0
         while not self._stopped.wait(wait):
             with _opened(stream) as capture:
-                is_finite = str(stream.address).startswith("http") and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1
-                before, fps = count, _fps(capture)
+                if not count and _is_finished_video(stream, capture):
+                    capture.release()
+                    self._read_whole(stream)
+                    return
+                before, fps = count, _sensible_fps(capture.get(cv2.CAP_PROP_FPS))
                 for image in _images(capture):
                     if count == before > 0:
                         logger.info("%s is back.", stream.name)
-                    if not self._offer(Frame(stream, image, count, time.time(), fps), keep_all=is_finite):
+                    if not self._offer(Frame(stream, image, count, time.time(), fps), keep_all=False):
                         return
                     count += 1
             if not count:
-                raise UserError(f"Cannot read {stream.name}. Check that it is on, and its address and password.")
-            if is_finite or (count == 1 and not before):
+                raise UserError(f"Cannot read {stream.name}. {_why_unreadable(stream)}")
+            if count == 1 and not before:
                 return
             if count > before:
                 logger.warning("%s was cut. Reconnecting.", stream.name)
             wait = _FIRST_WAIT_S if count > before else min(2 * wait, _LONGEST_WAIT_S)
+
+    def _read_whole(self, stream: Stream) -> None:
+        with closing(video_frames(stream)) as frames:
+            for frame in frames:
+                if not self._offer(replace(frame, time=time.time()), keep_all=True):
+                    return
 
     def _offer(self, frame: Frame, keep_all: bool) -> bool:
         with self._changed:
