@@ -1,8 +1,10 @@
 """What a compress config asks for, checked in full before any stage runs."""
 
+import copy
+import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pprint import pformat
@@ -17,7 +19,9 @@ from supermarket.compression.stage import number_in
 from supermarket.engine.checkpoint import Checkpoint
 from supermarket.engine.config_files import load_config, merge_options
 from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.tasks import DETECTION, task_of
+from supermarket.engine.recipe import apply_recipe, recipe_of
+from supermarket.engine.recipe_checks import check_recipe
+from supermarket.engine.tasks import DETECTION, SEGMENTATION, task_of
 from supermarket.engine.transfer import check_same_task
 from supermarket.errors import UserError, did_you_mean
 from supermarket.files import sha256_of
@@ -26,7 +30,9 @@ from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.formats.paths import absolute
 from supermarket.runtime.predictor import check_img_size
 
+logger = logging.getLogger(__name__)
 STAGES, START = "stages", "start"
+_STOCK_CONFIGS = {DETECTION: "configs/yolov5s_supermarket.py", SEGMENTATION: "configs/unet_supermarket.py"}
 # However gently the weights train, a distiller's connectors start from nothing, and INT8 scales are logarithms.
 _OWN_RATES = {"distiller": 0.02, "int8": 0.003}
 
@@ -68,6 +74,7 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     shared = {"data": data, "img_size": start.img_size, "batch_size": batch_size, "seed": config.seed}
     data_fingerprint = fingerprint_of(dataset)
     fingerprint = joblib.hash([sha256_of(path), data_fingerprint, start.img_size])
+    chain_training = _chain_training(config, start, path)
     stages = [PlannedStage(START, work_dir / STAGES / f"0_{START}", fingerprint, {})]
     for name, given in config.to_dict()["stages"].items():
         if given is None:
@@ -79,9 +86,7 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
         algorithm = dict(given)
         share, epochs = number_in("share", algorithm.pop("share", 0), 0, 1), algorithm.pop("epochs", None)
         epochs = max(round(share * total), share > 0) if epochs is None else number_in("epochs", epochs, 0, 10**6)
-        changes = [config.to_dict()["training"], algorithm.pop("training", {})]
-        training = _training_config(defaults["train_config"], changes, algorithm.pop("lr_scale", 1))
-        check_same_task(training.model, start.model, str(path))
+        training = _stage_training(chain_training, algorithm.pop("training", {}), algorithm.pop("lr_scale", 1))
         merge_options(training, shared | {"class_names": list(start.class_names)})
         taught, teacher = {}, absolute(str(config.teacher)) if config.teacher else None
         if _distils(algorithm):
@@ -96,6 +101,7 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
         raise UserError("The config has no stages left to run.")
     if config.teacher and not any(_distils(stage.algorithm) for stage in stages):
         raise UserError("A teacher is given, but the config has no Distillation stage.")
+    _check_and_name_recipe(stages, defaults["train_config"], start, path)
     return Plan(config, start, data, data_fingerprint, stages)
 
 
@@ -128,16 +134,46 @@ def _starting_checkpoint(config: Config, path: Path) -> Checkpoint:
     )
 
 
-def _training_config(name: str, changes: Sequence[Mapping[str, Any]], lr_scale: float) -> Config:
-    training = load_config(name)
+def _chain_training(config: Config, start: Checkpoint, path: Path) -> Config:
+    """The training config that all stages share: ``train_config`` or the checkpoint's recipe, under ``training``."""
+    task = task_of(start.model)
+    training = load_config(config[task].train_config or _STOCK_CONFIGS[task])
+    check_same_task(training.model, start.model, str(path))
+    if start.recipe and not config[task].train_config:
+        apply_recipe(training, start.recipe)
     hooks = {
         "default_hooks.anchors": None,
         "default_hooks.tracking": None,
         "default_hooks.early_stopping": None,
         "default_hooks.run_folder.score": False,
     }
-    for options in (hooks, *changes):
+    for options in (hooks, config.to_dict()["training"]):
         merge_options(training, options)
+    # What one stage changes, such as its learning rate, is not handed on to a later chain.
+    training.saved_recipe = recipe_of(training)
+    return training
+
+
+def _check_and_name_recipe(stages: list[PlannedStage], train_config: str | None, start: Checkpoint, path: Path) -> None:
+    trainings = [stage.training for stage in stages if stage.training and stage.epochs]
+    if not trainings:
+        return
+    task = task_of(start.model)
+    way_out = f"name the config that it was trained with, by --cfg-options {task}.train_config=CONFIG"
+    if train_config:
+        logger.info("The stages train with the recipe of %s.", train_config)
+    elif start.recipe:
+        for training in trainings:
+            check_recipe(start.recipe, training, path, way_out)
+        logger.info("The stages train with the recipe that %s was trained with.", path)
+    else:
+        stock = _STOCK_CONFIGS[task]
+        logger.info("%s records no recipe, so the stages train with that of %s. Otherwise, %s.", path, stock, way_out)
+
+
+def _stage_training(chain_training: Config, changes: Mapping[str, Any], lr_scale: float) -> Config:
+    training = copy.deepcopy(chain_training)
+    merge_options(training, changes)
     training.optim_wrapper.optimizer.lr *= number_in("lr_scale", lr_scale, 1e-4, 1000)
     settings = training.optim_wrapper.setdefault("paramwise_cfg", {})
     own_rates = {name: rate / training.optim_wrapper.optimizer.lr for name, rate in _OWN_RATES.items()}

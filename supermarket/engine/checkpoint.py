@@ -22,7 +22,8 @@ FORMAT, FORMAT_VERSION = "supermarket", 1
 class Checkpoint:
     """``model`` describes the network, anchors included. ``training`` is what a run needs to carry on.
 
-    ``origin`` has the ``run``, ``git_commit`` and ``data_fingerprint`` that made it.
+    ``origin`` has the ``run``, ``git_commit`` and ``data_fingerprint`` that made it. ``recipe`` says how it was
+    trained, as ``engine.recipe`` describes; an official file has none.
     """
 
     model: dict[str, Any]
@@ -34,6 +35,7 @@ class Checkpoint:
     epoch: int = 0
     training: dict[str, Any] | None = field(default=None, repr=False)
     origin: dict[str, str] = field(default_factory=dict)
+    recipe: dict[str, Any] | None = field(default=None, repr=False)
 
     def save(self, path: Path) -> None:
         """Tensors are stored for the CPU, so that a plain ``torch.load`` opens the file on any machine."""
@@ -51,6 +53,7 @@ class Checkpoint:
             "epoch": self.epoch,
             "training": self.training,
             "origin": self.origin,
+            "recipe": self.recipe,
         }
         with replacing(path) as scratch:
             with scratch.open("wb") as file:
@@ -78,4 +81,5 @@ class Checkpoint:
             epoch=stored["epoch"],
             training=stored["training"],
             origin={str(key): str(value) for key, value in stored.get("origin", {}).items()},
+            recipe=None if stored.get("recipe") is None else dict(stored["recipe"]),
         )

@@ -4,7 +4,8 @@ The registry imports and calls any dotted ``type``, and some registered models r
 So a stored description may name only parts that are already registered and that only build layers.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from supermarket.errors import UserError
 from supermarket.registry import LAYERS, MODELS, import_model_zoos
 
 _TRAINING_ONLY = ("init_cfg", "pretrained", "assigner", "loss_bbox", "loss_obj", "loss_cls", "loss_decode")
+_TRAINING_KEY = re.compile(r"(^|_)(loss|losses|sampler|assigner|train)($|_)")
 _UPSTREAM = ("mmengine.", "mmdet.", "mmseg.", "mmrazor.", "mmdeploy.", "mmpretrain.", "supermarket.compression.")
 _UPSTREAM_LAYERS = (
     *("mmdet.models.backbones.", "mmdet.models.necks.", "mmdet.models.layers."),
@@ -25,24 +27,58 @@ _UPSTREAM_LAYERS = (
 _LOADING_LAYERS = ("mmseg.models.backbones.timm_backbone", "mmseg.models.backbones.vpd")
 
 
-def describe(config: Any) -> Any:
-    """A model's config without what only training needs, so that a custom loss is not needed to open it."""
+def describe(config: Mapping[str, Any], keep_further_parts: bool = False) -> dict[str, Any]:
+    """A model's config without what only training needs, so that a custom loss is not needed to open it.
+
+    With ``keep_further_parts``, a head keeps the losses and samplers that it has beyond the usual ones.
+    """
+    description, head = _without_usual_training_parts(config), HEADS[task_of(config)]
+    if not keep_further_parts:
+        for key in training_parts(description[head]):
+            del description[head][key]
+    return description
+
+
+def _without_usual_training_parts(config: Any) -> Any:
     if isinstance(config, Mapping):
         return {
-            key: value.__name__ if key == "type" and isinstance(value, type) else describe(value)
+            key: value.__name__ if key == "type" and isinstance(value, type) else _without_usual_training_parts(value)
             for key, value in config.items()
             if key not in _TRAINING_ONLY
         }
     if isinstance(config, list | tuple):
-        return (tuple if isinstance(config, tuple) else list)(map(describe, config))
+        return (tuple if isinstance(config, tuple) else list)(map(_without_usual_training_parts, config))
     return config
+
+
+def training_parts(head: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a head's config that only training needs: its losses, assigner, sampler and initialisation."""
+    return {key: value for key, value in head.items() if key in _TRAINING_ONLY or _is_training_part(key, value)}
+
+
+def _is_training_part(key: str, value: Any) -> bool:
+    types = [getattr(name, "__name__", str(name)) for inner_key, name in entries_of(value) if inner_key == "type"]
+    if not types:
+        return False
+    return bool(_TRAINING_KEY.search(key)) or all(name.endswith("Loss") for name in types)
 
 
 def with_training_parts(description: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     """The described network under the losses of ``config``, with its class count left to the data."""
     head = HEADS[task_of(config)]
-    training = {key: value for key, value in config[head].items() if key in _TRAINING_ONLY}
+    training = training_parts(config[head])
     return {**description, head: {**description[head], **training, "num_classes": config[head].get("num_classes")}}
+
+
+def entries_of(config: Any) -> Iterator[tuple[Any, Any]]:
+    """Each key and value in a config, at any depth."""
+    if isinstance(config, Mapping):
+        for key, value in config.items():
+            yield key, value
+            yield from entries_of(value)
+    elif isinstance(config, list | tuple | set):
+        for value in config:
+            yield from entries_of(value)
 
 
 def check_description(description: Any, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from mmengine.registry import DefaultScope
 
@@ -33,10 +34,15 @@ def read_checkpoint(location: str | PathLike[str]) -> Checkpoint:
     return checkpoint
 
 
+def build_network(description: dict[str, Any]) -> YOLOv5Detector | Segmentor:
+    """The described network, with new weights."""
+    with DefaultScope.overwrite_default_scope(SCOPE):
+        return MODELS.build(description)
+
+
 def build_model(checkpoint: Checkpoint, path: Path) -> YOLOv5Detector | Segmentor:
     try:
-        with DefaultScope.overwrite_default_scope(SCOPE):
-            model = MODELS.build(checkpoint.model)
+        model = build_network(checkpoint.model)
         model.load_state_dict(checkpoint.state_dict)
         if getattr(model, HEADS[task_of(checkpoint.model)]).num_classes != len(checkpoint.class_names):
             raise ValueError("its head and its class names differ in number")

@@ -19,6 +19,7 @@ from supermarket.engine.config_files import SHIPPED_CONFIGS, explaining_config_m
 from supermarket.engine.description import with_training_parts
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.new_products import adopt_old_model
+from supermarket.engine.recipe import inherit_recipe
 from supermarket.engine.run_folder import LAST, RESOLVED_CONFIG, work_dir_of
 from supermarket.engine.tasks import DETECTION, HEADS, SEGMENTATION, task_of
 from supermarket.engine.transfer import check_same_kind
@@ -105,6 +106,8 @@ def prepare_config(config: Config) -> Config:
     filler.fill("experiment_name", unique_experiment_name())
     _fit_machine(filler)
     if "replay" in config:
+        if config.weights is not None:
+            inherit_recipe(config)
         for key, value in adopt_old_model(config, work_dir).items():
             filler.fill(key, value)
     schedule = _choose_data(filler, work_dir)

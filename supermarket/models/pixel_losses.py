@@ -57,13 +57,26 @@ class PixelLoss(nn.Module):
         """``target`` and ``counted``, each pixel's weight, are ``(batch, 1, height, width)``."""
         raise NotImplementedError
 
+    def of_each_pixel(self, log_chances: Tensor, target: Tensor, counted: Tensor) -> Tensor:
+        """Each pixel's own loss. A loss of whole areas, such as Dice, has none."""
+        return torch.zeros_like(counted)
+
     def forward(
-        self, pred: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: int = IGNORE_VALUE
+        self,
+        pred: Tensor,
+        target: Tensor,
+        weight: Tensor | None = None,
+        ignore_index: int = IGNORE_VALUE,
+        reduction_override: str | None = None,
     ) -> Tensor:
+        """With ``reduction_override="none"``, each pixel's loss, by which mmseg's sampler finds the hard ones."""
         labelled = target != ignore_index
         counted = labelled.float() if weight is None else labelled * weight
         log_chances = pred.float().log_softmax(dim=1)
-        return self.loss_weight * self.of_pixels(log_chances, (target * labelled).long()[:, None], counted[:, None])
+        pixels = (log_chances, (target * labelled).long()[:, None], counted[:, None])
+        if reduction_override == "none":
+            return self.loss_weight * self.of_each_pixel(*pixels)[:, 0]
+        return self.loss_weight * self.of_pixels(*pixels)
 
 
 @PIXEL_LOSSES.register_module()
@@ -74,6 +87,10 @@ class CrossEntropyLoss(PixelLoss):
 
     def of_true_class(self, log_chance: Tensor) -> Tensor:
         return -log_chance
+
+    def of_each_pixel(self, log_chances: Tensor, target: Tensor, counted: Tensor) -> Tensor:
+        weights = self.class_weights(log_chances).take(target) * counted
+        return weights * self.of_true_class(log_chances.gather(1, target))
 
     def of_pixels(self, log_chances: Tensor, target: Tensor, counted: Tensor) -> Tensor:
         weights = self.class_weights(log_chances).take(target) * counted

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from mmengine.structures import PixelData
 from mmseg.registry import MODELS as MMSEG_MODELS
+from mmseg.registry import TASK_UTILS as MMSEG_TASK_UTILS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
@@ -42,8 +43,8 @@ def _build(part: Mapping[str, Any], **measured: Any) -> Any:
 class Segmentor(BaseSegmentor):
     """Any backbone under any mmseg decode head, for images of any size. Channels and strides are measured.
 
-    ``decode_head.loss_decode`` holds the losses, as a list or by name; they are summed. ``pruned_widths`` and ``int8``
-    are written by compression.
+    ``decode_head.loss_decode`` holds the losses, as a list or by name; they are summed. ``decode_head.sampler``
+    chooses the pixels that they count. ``pruned_widths`` and ``int8`` are written by compression.
     """
 
     def __init__(
@@ -69,9 +70,15 @@ class Segmentor(BaseSegmentor):
         widths, levels, kind = [feature.shape[1] for feature in features], head.get("in_index", -1), head["type"]
         if isinstance(_class_of(kind), type) and issubclass(_class_of(kind), PyramidHead):
             levels = range(len(widths))
-        losses = head.pop("loss_decode", ())
+        losses, sampler = head.pop("loss_decode", ()), head.pop("sampler", None)
         in_channels = widths[levels] if isinstance(levels, int) else [widths[level] for level in levels]
         self.decode_head = _build(head, in_channels=in_channels, loss_decode=[])
+        if sampler is not None:
+            # The head itself would look a bare name up among this package's parts, and not find mmseg's.
+            sampler_class = MMSEG_TASK_UTILS.module_dict.get(sampler["type"], sampler["type"])
+            self.decode_head.sampler = MMSEG_TASK_UTILS.build(
+                {**sampler, "type": sampler_class, "context": self.decode_head}
+            )
         if isinstance(losses, Mapping):
             losses = [losses] if "type" in losses else losses.values()
         self.decode_head.loss_decode.extend(_build(loss) for loss in losses if loss is not None)
@@ -106,8 +113,11 @@ class Segmentor(BaseSegmentor):
         logits, masks = self.encode_decode(inputs), data_samples.long()
         losses: dict[str, Any] = defaultdict(float)
         with torch.autocast(inputs.device.type, enabled=False):
+            sampler = self.decode_head.sampler
+            sampled = {} if sampler is None else {"weight": sampler.sample(logits, masks[:, None])}
             for loss in self.decode_head.loss_decode:
-                losses[getattr(loss, "loss_name", "loss_other")] += loss(logits, masks, ignore_index=IGNORE_VALUE)
+                name = getattr(loss, "loss_name", "loss_other")
+                losses[name] += loss(logits, masks, ignore_index=IGNORE_VALUE, **sampled)
         return dict(losses)
 
     def predict(self, inputs: Tensor, data_samples: list[SegDataSample] | None = None) -> list[SegDataSample]:

@@ -14,7 +14,7 @@ epochs = None  # of all stages together; None takes the task's `schedule`
 img_size = None  # None takes the checkpoint's
 batch_size = None  # None takes 32 for a detector up to 320 px, and else 16
 calibration_photos = 128
-training = dict()  # changes to the task's `train_config`, for every stage
+training = dict()  # changes to the checkpoint's recipe, or to the task's `train_config`, for every stage
 
 # In order. Beside its algorithm's arguments, a stage takes `share` of the epochs or its own `epochs`, a factor
 # `lr_scale` on the learning rate, and its own `training`. Set a stage to None to leave it out.

@@ -26,7 +26,7 @@ _distiller = dict(
     ),
 )
 detection = dict(
-    train_config="configs/yolov5s_supermarket.py",  # for losses, augmentation and optimizer
+    train_config=None,  # for losses, augmentation and optimizer; None takes the checkpoint's recipe
     schedule=dict(epochs=40, least_steps=3000),  # a small dataset gets more epochs
     distiller=_distiller,
 )

@@ -24,7 +24,7 @@ _distiller = dict(
     ),
 )
 segmentation = dict(
-    train_config="configs/unet_supermarket.py",  # for losses, augmentation and optimizer
+    train_config=None,  # for losses, augmentation and optimizer; None takes the checkpoint's recipe
     schedule=dict(epochs=20, least_steps=320),  # a small dataset gets more epochs
     distiller=_distiller,
 )

@@ -1,5 +1,6 @@
 """Writing ``best.pth`` and ``last.pth``, and carrying on from the latter."""
 
+import copy
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from mmengine.runner import Runner
 
 from supermarket.compat.runner import fast_forward
 from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.description import describe
 from supermarket.engine.hooks.access import class_names_of, model_config_of, network_of, trained_module_of
 from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.recipe import recipe_of
+from supermarket.engine.round_trip import saved_form
 from supermarket.engine.run_folder import BEST, LAST
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
@@ -40,6 +42,7 @@ class SafeCheckpointHook(Hook):
         self.best_epoch, self.saved_epoch, self.conf = 0, 0, Protocol.conf
 
     def before_train(self, runner: Runner) -> None:
+        self.form, self.recipe = saved_form(network_of(runner), model_config_of(runner)), recipe_of(runner.cfg)
         if is_main_process():
             self.trained_on = _training_data(runner)
         if runner.cfg.get("resume_from"):
@@ -72,15 +75,18 @@ class SafeCheckpointHook(Hook):
         if distiller := getattr(trained_module_of(runner), "distiller", None):
             state["distiller"] = dict(distiller.state_dict())
         runner.call_hook("before_save_checkpoint", checkpoint=state)
-        model = describe(model_config_of(runner))
+        model = copy.deepcopy(self.form.description)
         if "bbox_head" in model:
             model["bbox_head"]["anchors"] = network.bbox_head.anchors.tolist()
         # Read only now, as a run that adds products raises the counts by the old model's.
         counts = runner.train_dataloader.dataset.photos_per_class.tolist()
         trained_on = replace(self.trained_on, photos_per_class=counts)
         weights, names = state.pop("state_dict"), class_names_of(runner)
+        # Those of a loss that learns are needed only to resume.
+        state["loss_weights"] = {name: value for name, value in weights.items() if name not in self.form.weight_names}
+        weights = {name: value for name, value in weights.items() if name in self.form.weight_names}
         checkpoint = Checkpoint(model, weights, names, dataset.img_size, self.conf, trained_on, runner.epoch)
-        checkpoint.origin = state.pop("origin", {})
+        checkpoint.origin, checkpoint.recipe = state.pop("origin", {}), self.recipe
         # best.pth goes first: a kill between the two repeats this epoch, whereas the other order would lose it.
         if self.best_score is None or self.best_epoch == runner.epoch:
             checkpoint.save(Path(runner.work_dir, BEST))
@@ -93,8 +99,9 @@ class SafeCheckpointHook(Hook):
         if checkpoint.class_names != class_names_of(runner):
             raise UserError(f"{path} was trained on other classes than this data's. Pass it as --weights instead.")
         fresh = runner.optim_wrapper.state_dict()
+        weights = {**checkpoint.state_dict, **checkpoint.training.get("loss_weights", {})}
         try:
-            network.load_state_dict(checkpoint.state_dict)
+            network.load_state_dict(weights)
             if "bbox_head" in checkpoint.model:
                 network.bbox_head.anchors.copy_(torch.tensor(checkpoint.model["bbox_head"]["anchors"]))
             if distiller := getattr(trained_module_of(runner), "distiller", None):
@@ -116,9 +123,7 @@ class SafeCheckpointHook(Hook):
             replace(checkpoint, training=None).save(best)
         fast_forward(runner, checkpoint.epoch)
         logger.info("Resuming from %s after epoch %d of %d.", path, checkpoint.epoch, runner.max_epochs)
-        runner.call_hook(
-            "after_load_checkpoint", checkpoint={**checkpoint.training, "state_dict": checkpoint.state_dict}
-        )
+        runner.call_hook("after_load_checkpoint", checkpoint={**checkpoint.training, "state_dict": weights})
 
 
 def _training_data(runner: Runner) -> TrainingData:
