@@ -10,6 +10,7 @@ from mmengine.config import Config
 
 from supermarket.chain.planning import Plan
 from supermarket.deploy.exporting import checked_config, export
+from supermarket.deploy.parity import checked_predictor
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.run_folder import BEST
 from supermarket.errors import UserError
@@ -17,9 +18,6 @@ from supermarket.evaluation.scoring import score
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import FLOAT32, INT8
 from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.bundle_predictor import predictor_on
-from supermarket.runtime.precision import default_threads
-from supermarket.runtime.runner_pool import RunnerPool
 
 logger = logging.getLogger(__name__)
 
@@ -39,9 +37,7 @@ def export_result(plan: Plan, checkpoint: Path, folder: Path, metrics_file: Path
     config = deploy_config(plan.config)
     config.data = config.data or plan.data
     bundle = export(config, checkpoint, folder)
-    kind = runner_class(bundle.parity["run_by"].split()[0])
-    runner = RunnerPool(kind, bundle, bundle.parity["fastest"], kind.device_for(config.device), default_threads())
-    return bundle, score(predictor_on(runner), metrics_file, None, plan.data)
+    return bundle, score(checked_predictor(bundle, config.device), metrics_file, None, plan.data)
 
 
 def costs_of(bundle: Bundle) -> dict[str, Any]:

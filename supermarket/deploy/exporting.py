@@ -18,6 +18,7 @@ from onnx.shape_inference import InferenceError
 from torch import nn
 
 from supermarket.datasets.demo.scene import draw_scene
+from supermarket.deploy.accuracy import accuracy_summary, check_accuracy
 from supermarket.deploy.converters import CONVERTERS, Files, Model
 from supermarket.deploy.int8.converters import INT8_CONVERTERS, weights_name
 from supermarket.deploy.parity import check_parity, torch_outputs, where_to_run
@@ -49,7 +50,7 @@ def deploy(
 ) -> Bundle:
     """Make ``work_dir`` a bundle of the checkpoint. ``options`` maps config keys, dotted if nested, to values."""
     show_messages()
-    bundle = export(checked_config(config, options or {}), checkpoint, work_dir)
+    bundle = export(checked_config(config, options or {}), checkpoint, work_dir, checks_accuracy=True)
     logger.info("%s", _summary(bundle))
     return bundle
 
@@ -65,7 +66,13 @@ def checked_config(source: str | Path | Config, options: Mapping[str, Any]) -> C
     return config
 
 
-def export(config: Config, checkpoint: str | PathLike[str], work_dir: str | PathLike[str]) -> Bundle:
+def export(
+    config: Config, checkpoint: str | PathLike[str], work_dir: str | PathLike[str], checks_accuracy: bool = False
+) -> Bundle:
+    """Export under a checked config. ``checks_accuracy`` holds an INT8 bundle to the config's ``max_drop``.
+
+    ``compress`` does without that, as it scores the bundle itself, against its own budget.
+    """
     path, work_dir = absolute(checkpoint), absolute(work_dir)
     if work_dir.exists() and not work_dir.is_dir():
         raise UserError(f"{work_dir} is a file. A bundle needs a folder.")
@@ -95,7 +102,11 @@ def export(config: Config, checkpoint: str | PathLike[str], work_dir: str | Path
         Reference.write(files["reference"], picture, torch_outputs(model, bundle, input_from(picture, bundle)))
         bundle = replace(bundle, files=_named_by_content(files))
         parity = check_parity(model, bundle, photos, config.device)
-        return replace(bundle, parity={"data": origin, "photos": len(photos), **parity}).copied_to(work_dir)
+        bundle = replace(bundle, parity={"data": origin, "photos": len(photos), **parity})
+        if checks_accuracy and config.precision == INT8:
+            limits = (config.accuracy_photos, config.max_drop)
+            bundle.parity["accuracy"] = check_accuracy(stored, path, bundle, data, *limits, config.device)
+        return bundle.copied_to(work_dir)
 
 
 def _calibrated(config: Config, stored: Checkpoint, path: Path) -> Checkpoint:
@@ -146,6 +157,8 @@ def _summary(bundle: Bundle) -> str:
     if bundle.int8_layers:
         others = f" In floats: {', '.join(bundle.float_layers)}." * bool(bundle.float_layers)
         lines.append(f"{len(bundle.int8_layers)} convolutions are INT8, as bundle.json lists.{others}")
+    if "accuracy" in parity:
+        lines.append(accuracy_summary(parity["accuracy"]))
     return "\n".join(
         [
             *lines,

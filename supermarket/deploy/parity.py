@@ -14,15 +14,16 @@ import torch
 from supermarket.engine.inference import model_predictor
 from supermarket.errors import UserError
 from supermarket.models import Segmentor, YOLOv5Detector
-from supermarket.runtime import Detections, Segmentation
+from supermarket.runtime import DetectionPredictor, Detections, Segmentation, SegmentationPredictor
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import INT8
 from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.bundle_predictor import settings_of
+from supermarket.runtime.bundle_predictor import predictor_on, settings_of
 from supermarket.runtime.letterbox import stack_rgb
 from supermarket.runtime.nms import pairwise_iou
-from supermarket.runtime.precision import machine_of
+from supermarket.runtime.precision import default_threads, machine_of
 from supermarket.runtime.reference import allowed_error, raw_outputs, relative_error
+from supermarket.runtime.runner_pool import RunnerPool
 from supermarket.runtime.trial import Behaviour, Trial
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,12 @@ def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list
         "fastest": min(passed, key=lambda name: passed[name]),
         "precisions": trials,
     }
+
+
+def checked_predictor(bundle: Bundle, device: str) -> DetectionPredictor | SegmentationPredictor:
+    """A fresh bundle as a predictor, on the back end and in the fastest precision that passed its parity check."""
+    backend, device = where_to_run(bundle.backend, device)
+    return predictor_on(RunnerPool(runner_class(backend), bundle, bundle.parity["fastest"], device, default_threads()))
 
 
 def where_to_run(backend: str, device: str) -> tuple[str, str]:

@@ -33,9 +33,11 @@ def check_config(config: Config) -> None:
             raise UserError(f"{key} must be one of {', '.join(allowed)}, not {config[key]!r}.")
     if config.precision == INT8 and config.backend == "torchscript":
         raise UserError("There is no INT8 export to TorchScript. Use one such as configs/deploy/ncnn_int8.py.")
-    for key, most in (("batch_size", _LARGEST_BATCH), ("parity_photos", 1000)):
+    for key, most in (("batch_size", _LARGEST_BATCH), ("parity_photos", 1000), ("accuracy_photos", 10**6)):
         if not isinstance(config[key], int) or not 1 <= config[key] <= most:
             raise UserError(f"{key} must be a whole number from 1 to {most}, not {config[key]!r}.")
+    if config.max_drop is not None and not (isinstance(config.max_drop, int | float) and -1 <= config.max_drop <= 1):
+        raise UserError(f"max_drop must be None or a number from -1 to 1, not {config.max_drop!r}.")
     if not isinstance(config.nms, dict):
         raise UserError(f"nms takes the keys {', '.join(_NMS_KEYS)}, as in nms.type=diou.")
     for key in config.nms.keys() - set(_NMS_KEYS):

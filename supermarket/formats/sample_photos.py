@@ -1,6 +1,8 @@
 """A few photos from across a dataset, for checking an export and for calibration."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -8,6 +10,8 @@ from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.images import images_under
 from supermarket.formats.paths import absolute, split_named
+
+Item = TypeVar("Item")
 
 
 def sample_photos(data: str, count: int, training_only: bool = False) -> list[Path]:
@@ -25,7 +29,14 @@ def sample_photos(data: str, count: int, training_only: bool = False) -> list[Pa
             raise
     if not photos:
         raise UserError(f"{data} has no photos.")
-    return [photos[index] for index in np.unique(np.linspace(0, len(photos) - 1, count).astype(int))]
+    return evenly_spaced(photos, count)
+
+
+def evenly_spaced(items: Sequence[Item], count: int) -> list[Item]:
+    """Up to ``count`` of the items, from first to last."""
+    if len(items) <= count:
+        return list(items)
+    return [items[index] for index in np.linspace(0, len(items) - 1, count).astype(int)]
 
 
 def _held_out(photo: Path) -> bool:
