@@ -4,11 +4,14 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from support import labelme_json, mask_dataset, shape, stripes, voc_xml, write_photo, write_text
 
 from supermarket.datasets import SupermarketDataset
 from supermarket.errors import UserError
+from supermarket.formats.surroundings import surroundings
 from supermarket.registry import DATASETS
 
 SQUARE = [[20, 10], [59, 10], [59, 49], [20, 49]]
@@ -75,6 +78,47 @@ def test_a_masks_255_is_ignored_unless_it_is_to_be_background(tmp_path):
     np.testing.assert_equal((names, masks), (("background", "goods", "shelf", "gap", "hand"), [stripes(1, 2, 4, 0)]))
 
 
+def aisle(floor=255, border=255):
+    """A floor below a shelf. On the shelf are goods with a thin border that runs off the photo, and an ignored sign."""
+    mask = np.full((100, 200), 1, np.uint8)
+    mask[:43, 17:63] = border
+    mask[:40, 20:60] = 0
+    mask[20:50, 120:160] = 255
+    mask[80:] = floor
+    return mask
+
+
+def test_a_floor_of_255_is_learnt_as_background_and_scored_as_ignored(tmp_path):
+    shelf_classes = ("goods", "shelf", "gap", "hand")
+    mask_dataset(tmp_path, aisle(), classes=shelf_classes)
+    np.testing.assert_equal(read(tmp_path), ((*shelf_classes, "background"), [aisle(floor=4)]))
+    np.testing.assert_equal(read(tmp_path, test_mode=True)[1], [aisle()])
+    np.testing.assert_equal(read(tmp_path, unlabelled="ignore"), (shelf_classes, [aisle()]))
+    np.testing.assert_equal(read(tmp_path, class_names=shelf_classes), (shelf_classes, [aisle()]))
+
+
+def test_a_floor_joins_the_masks_own_background_unless_it_is_to_be_ignored(tmp_path):
+    names = ("gap", "background", "goods")
+    mask_dataset(tmp_path, aisle(), classes=names)
+    np.testing.assert_equal(read(tmp_path), (names, [aisle(floor=1)]))
+    np.testing.assert_equal(read(tmp_path, unlabelled="ignore"), (names, [aisle()]))
+
+
+def test_labelmes_ignored_area_stays_ignored_at_the_edge_too(tmp_path):
+    floor = shape("polygon", [[0, 70], [199, 70], [199, 99], [0, 99]], "__ignore__")
+    expected = square_mask()
+    expected[70:] = 255
+    np.testing.assert_equal(read(labelme_folder(tmp_path, [shape("polygon", SQUARE, "gap"), floor]))[1], [expected])
+
+
+@given(st.integers(200, 1500), st.integers(200, 1500), st.floats(0.05, 0.4), st.integers(0, 3))
+def test_at_any_size_a_band_at_the_edge_is_surroundings_and_a_line_is_not(height, width, share, turns):
+    mask, band, line = np.zeros((height, width), np.uint8), round(share * height), min(height, width) // 100
+    mask[:band] = mask[:, width // 2 : width // 2 + line] = 255
+    found = np.rot90(surroundings(np.rot90(mask, turns).copy()), -turns)
+    assert found[: band - 3].all() and not found[band + 3 :].any()
+
+
 def test_one_class_with_nothing_around_it_is_refused(tmp_path):
     with pytest.raises(UserError, match="needs two classes"):
         read(labelme_folder(tmp_path, [shape("polygon", SQUARE, "gap")]), unlabelled="ignore")
@@ -113,13 +157,13 @@ def test_only_the_frames_with_masks_are_used_and_both_sides_get_some(tmp_path):
 
 def test_a_box_is_an_outline_only_in_a_class_that_is_outlined_elsewhere(tmp_path):
     rectangle = shape("rectangle", [[20, 10], [60, 50]], "gap")
-    labelme_folder(tmp_path, [shape("polygon", SQUARE, "gap")], [rectangle], voc_xml(), None)
+    labelme_folder(tmp_path, [shape("polygon", SQUARE, "gap")], [rectangle], voc_xml(), [])
     np.testing.assert_equal(read(tmp_path), (("background", "gap"), [square_mask(), square_mask(), square_mask(0)]))
 
 
 def test_where_everything_gets_outlined_a_photo_without_labels_is_not_background(tmp_path):
     everything = shape("polygon", [[0, 0], [180, 0], [180, 99], [0, 99]], "goods")
-    assert len(read(labelme_folder(tmp_path, [everything], None))[1]) == 1
+    assert len(read(labelme_folder(tmp_path, [everything], []))[1]) == 1
 
 
 def test_classes_are_matched_by_name(tmp_path):

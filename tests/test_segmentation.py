@@ -13,9 +13,22 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.evaluation import IoUMetric
 from safetensors.torch import load_file, save_file
-from support import NANO, REPOSITORY, UNET, mask_dataset, read_lines, stripes, tiny_flags, tiny_options
+from support import (
+    NANO,
+    REPOSITORY,
+    UNET,
+    mask_dataset,
+    random_checkpoint,
+    read_lines,
+    stripes,
+    tiny_flags,
+    tiny_options,
+    write_photo,
+    write_text,
+)
 
 import supermarket
+from supermarket.chain.planning import plan
 from supermarket.engine import load_config, prepare_config, train
 from supermarket.engine.encoder_weights import find_encoder_weights, load_encoder_weights
 from supermarket.engine.loading import read_checkpoint
@@ -78,6 +91,33 @@ def test_predict_gives_masks_of_the_photos_size_and_spares_labels(cli, trained_u
     code, _, error = cli("predict", trained_unet / "best.pth", labels / "images", "--out", labels)
     assert code == 1 and "is not from predict" in error
     assert np.array_equal(cv2.imread(str(labels / "masks/0.png"), cv2.IMREAD_UNCHANGED), stripes(0, 1))
+
+
+def test_a_floor_that_masks_mark_as_255_is_not_called_a_gap(tmp_path):
+    """The floor is nearly as dark as a gap. A later chain keeps the classes of a model that has no background."""
+    random = np.random.default_rng(0)
+    for index in range(20):
+        mask, left = np.zeros((64, 64), np.uint8), random.integers(4, 40)
+        mask[:20], mask[20:40, left : left + 20], mask[48:] = 1, 2, 255
+        colours = np.zeros((256, 3))
+        colours[[0, 1, 2, 255]] = (200, 60, 40), (190, 190, 190), (20, 20, 20), (40, 40, 70)
+        split = "train" if index < 16 else "val"
+        photo = (colours[mask] + random.integers(0, 20, (64, 64, 3))).astype(np.uint8)
+        write_photo(tmp_path / f"images/{split}/{index}.png", pixels=photo)
+        write_photo(tmp_path / f"masks/{split}/{index}.png", pixels=mask)
+    data = write_text(tmp_path / "data.yaml", "train: images/train\nval: images/val\nmask_names: [goods, shelf, gap]")
+    options = {"encoder_weights": None, "img_size": 64, "batch_size": 4, "train_cfg.val_interval": 99}
+    options |= {"default_hooks.run_folder.score": False, "optim_wrapper.paramwise_cfg.lr_mult.backbone": 1}
+    train(UNET, tiny_options(data, tmp_path / "run", 8, **options))
+    found = supermarket.load(tmp_path / "run/best.pth")(tmp_path / "images/val/19.png")
+    assert found.class_names == ("goods", "shelf", "gap", "background")
+    assert np.mean(found.mask == np.where(mask == 255, 3, mask)) > 0.9 and np.mean(found.mask[50:] == 2) < 0.01
+
+    random_checkpoint(UNET, ("goods", "shelf", "gap")).save(tmp_path / "old.pth")
+    chain = load_config("configs/compress/distill.py")
+    chain.data = str(data)
+    stage = prepare_config(plan(chain, tmp_path / "old.pth", tmp_path / "chain").stages[1].training)
+    assert stage.model.decode_head.num_classes == 3
 
 
 def test_mixing_up_the_two_tasks_is_explained(cli, trained, trained_unet, blocks, outlined_blocks, tmp_path):

@@ -72,6 +72,8 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     total = max(config[task].schedule.epochs, math.ceil(config[task].schedule.least_steps / max(steps, 1)))
     total = total if config.epochs is None else number_in("epochs", config.epochs, 1, 10**6)
     shared = {"data": data, "img_size": start.img_size, "batch_size": batch_size, "seed": config.seed}
+    # The nested key is taken as it is, so a segmentor gains no background class that its head lacks.
+    shared |= {key: list(start.class_names) for key in ("class_names", "train_dataloader.dataset.class_names")}
     data_fingerprint = fingerprint_of(dataset)
     fingerprint = joblib.hash([sha256_of(path), data_fingerprint, start.img_size])
     chain_training = _chain_training(config, start, path)
@@ -87,7 +89,7 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
         share, epochs = number_in("share", algorithm.pop("share", 0), 0, 1), algorithm.pop("epochs", None)
         epochs = max(round(share * total), share > 0) if epochs is None else number_in("epochs", epochs, 0, 10**6)
         training = _stage_training(chain_training, algorithm.pop("training", {}), algorithm.pop("lr_scale", 1))
-        merge_options(training, shared | {"class_names": list(start.class_names)})
+        merge_options(training, shared)
         taught, teacher = {}, absolute(str(config.teacher)) if config.teacher else None
         if _distils(algorithm):
             algorithm.setdefault("distiller", defaults["distiller"])

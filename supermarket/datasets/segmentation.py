@@ -60,9 +60,10 @@ class SupermarketDataset(PhotoDataset):
         records = masks.photos.records
 
         def packed(record: Record) -> tuple[dict[str, Any], np.ndarray]:
-            mask = resize_mask(
-                masks.mask(record), record.size_wh if test_mode else scaled_size(record.size_wh, img_size)
-            )
+            if test_mode:
+                mask = masks.mask(record)
+            else:
+                mask = resize_mask(masks.training_mask(record), scaled_size(record.size_wh, img_size))
             # Masks shrink about a hundredfold, so all of them stay in memory.
             return {"mask": zlib.compress(mask.tobytes(), 1), "mask_shape": mask.shape}, count_values(mask)
 

@@ -213,7 +213,7 @@ def _choose_classes(filler: _Filler) -> None:
     if pixel_labels:
         names = pixel_labels.classes_to_train(names, config.train_dataloader.dataset.unlabelled)
     for dataset in _DATASETS:
-        filler.fill(f"{dataset}.class_names", list(names))
+        names = filler.fill(f"{dataset}.class_names", list(names))
         filler.fill(f"{dataset}.leave_out", [name for name in offered if name not in names])
     count = filler.fill(f"model.{HEADS[task]}.num_classes", len(names))
     if count != len(names):

@@ -1,5 +1,6 @@
 """A dataset's labels as a class for each pixel, from its PNG masks or from its outlines."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +14,15 @@ from supermarket.formats.dataset import ALL, Dataset
 from supermarket.formats.masks import count_values, read_mask
 from supermarket.formats.paths import split_named
 from supermarket.formats.records import Record, Split
+from supermarket.formats.sample_photos import evenly_spaced
 from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, IGNORE_VALUE, rasterise
+from supermarket.formats.surroundings import surroundings
 
+logger = logging.getLogger(__name__)
 UNLABELLED = ("auto", "background", "ignore")
 # Where shapes cover more of a photo than this, the labellers mark everything, and a photo without any is not done yet.
 _DENSE_COVER = 0.5
+_MASKS_SEARCHED_FOR_SURROUNDINGS = 100
 
 
 class PixelLabels:
@@ -67,10 +72,19 @@ class PixelLabels:
         """``chosen``, and a background class where some pixels would otherwise have no class to go to."""
         if unlabelled not in UNLABELLED:
             raise UserError(f"unlabelled must be one of {', '.join(UNLABELLED)}, not {unlabelled!r}.")
-        if unlabelled == "ignore":
+        if unlabelled == "ignore" and not self.from_masks:
             names = tuple(name for name in chosen if name != BACKGROUND)
-        elif BACKGROUND not in chosen and (unlabelled == "background" or set(self.class_names) - set(chosen)):
+        elif unlabelled == "ignore" or BACKGROUND in chosen:
+            names = tuple(chosen)
+        elif unlabelled == "background" or set(self.class_names) - set(chosen):
             names = (BACKGROUND, *chosen)
+        elif self._shows_surroundings():
+            logger.info(
+                "The masks leave wide areas at their edges at 255, such as the floor. The model learns those as the "
+                "class %r. To ignore them, pass --cfg-options unlabelled=ignore.",
+                BACKGROUND,
+            )
+            names = (*chosen, BACKGROUND)  # Last, so that the other classes keep the masks' own numbers.
         else:
             names = tuple(chosen)
         if len(names) < 2:
@@ -79,6 +93,11 @@ class PixelLabels:
                 "Set unlabelled=background, with --cfg-options."
             )
         return names
+
+    def _shows_surroundings(self) -> bool:
+        masked = [record for record in self.dataset.records if record.mask]
+        sample = evenly_spaced(masked, _MASKS_SEARCHED_FOR_SURROUNDINGS)
+        return any(surroundings(self.mask(record)).any() for record in sample)
 
     def split(
         self, name: str, class_names: Sequence[str], leave_out: Collection[str] = (), unlabelled: str = "auto"
@@ -136,7 +155,18 @@ class MaskSplit:
         return table
 
     def mask(self, record: Record) -> np.ndarray:
+        """The labels that a prediction is scored against."""
+        return self._renumbered(self.labels.mask(record), record)
+
+    def training_mask(self, record: Record) -> np.ndarray:
+        """The labels to learn from. Under ``auto``, floor and ceiling that a PNG mask leaves at 255 are background."""
         stored = self.labels.mask(record)
+        mask = self._renumbered(stored, record)
+        if self.unlabelled == "auto" and self.labels.from_masks and BACKGROUND in self.class_names:
+            mask[surroundings(stored)] = self.class_names.index(BACKGROUND)
+        return mask
+
+    def _renumbered(self, stored: np.ndarray, record: Record) -> np.ndarray:
         for value, name in enumerate(self.labels.class_names):
             if name not in self.class_names and name not in self.leave_out and count_values(stored)[value]:
                 raise UserError(

@@ -1,6 +1,7 @@
 _base_ = "./photos.py"
 
-# auto: pixels outside all outlines are background, and a mask's 255 is ignored. background or ignore: both are that.
+# auto: pixels outside all outlines are background. So is a wide area of 255 at a mask's edge, such as the floor, and
+# other 255 is ignored. background or ignore: all of these are that.
 unlabelled = "auto"
 
 _loader = dict(dataset=dict(type="SupermarketDataset", unlabelled=None), collate_fn=dict(type="collate_segmentation"))
