@@ -26,7 +26,10 @@ Recipe = dict[str, Any]
 # The wrapper's own type follows the device, so it is no part of a recipe.
 _OPTIMIZER_KEYS = ("constructor", "optimizer", "paramwise_cfg", "clip_grad", "accumulative_counts")
 # Each hook's type, and the settings under which it does nothing. A stage can change those, unlike a hook set to None.
-_HOOKS = {"ema": ("WeightAverageHook", {"span": 0.0}), "close_mosaic": ("CloseMosaicHook", {"epochs": 0})}
+_HOOKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ema": ("WeightAverageHook", {"span": 0.0}),
+    "close_mosaic": ("CloseMosaicHook", {"epochs": 0}),
+}
 
 
 def recipe_of(config: Config) -> Recipe:

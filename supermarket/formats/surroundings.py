@@ -26,7 +26,9 @@ def surroundings(mask: np.ndarray) -> np.ndarray:
     reaches_edge = np.zeros(count, np.uint8)
     reaches_edge[_rim(areas)] = 1
     reaches_edge[0] = 0  # Area 0 is all that is not wide.
-    chosen = cv2.resize(reaches_edge[areas], mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    chosen = cv2.resize(
+        reaches_edge.take(areas.astype(np.intp)), mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
+    )
     return (chosen & ignored).view(bool)
 
 
