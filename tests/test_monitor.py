@@ -217,7 +217,9 @@ def test_a_mistake_in_the_settings_is_named(cli, tmp_path, text, cause):
 
 
 def test_the_example_settings_and_opening_hours(tmp_path):
-    example = (REPOSITORY / "examples/store/monitor.yaml").read_text()
+    example = (
+        (REPOSITORY / "examples/store/monitor.yaml").read_text().replace("sh retrain", "sh\N{NO-BREAK SPACE}retrain")
+    )
     settings = read_settings(write_text(tmp_path / "monitor.yaml", f"\ufeff{example}hours: 22:00 - 6:30"))
     assert (settings.host, settings.alarm.command) == ("127.0.0.1", ("sh", "retrain.sh"))
     assert [settings.is_open(datetime.time(hour)) for hour in (21, 23, 6, 7)] == [False, True, True, False]

@@ -121,8 +121,8 @@ class Alarms:
         if anomalies:
             try:
                 process_id = self._command.start(json.dumps(waiting[-1] | _described(anomalies)).encode())
-            except OSError as error:
-                self._failed(f"The alarm's command could not start: {error.strerror}.")
+            except (OSError, ValueError) as error:  # A service's locale may not allow its characters.
+                self._failed(f"The alarm's command could not start: {error}.")
             else:
                 logger.info("The alarm's command runs under process %d.", process_id)
 

@@ -53,7 +53,9 @@ def _one_of(*choices: str) -> Any:
 
 
 def _words(value: Any) -> tuple[str, ...]:
-    return tuple(shlex.split(value) if isinstance(value, str) else map(str, value))
+    if isinstance(value, str):  # A command that is copied from a web page can have no-break spaces.
+        return tuple(shlex.split(value.replace("\N{NO-BREAK SPACE}", " ")))
+    return tuple(map(str, value))
 
 
 def _kinds(value: Any) -> tuple[str, ...]:
