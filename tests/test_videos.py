@@ -2,6 +2,9 @@
 
 import functools
 import io
+import shutil
+import ssl
+import subprocess
 import threading
 from fractions import Fraction
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -69,6 +72,11 @@ def encoded(tmp_path_factory):
         return (folder / name).read_bytes()
 
     return encode
+
+
+class Files(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        """A request's line holds the token."""
 
 
 def frames_of(path, data):
@@ -152,13 +160,10 @@ def test_a_tag_that_is_not_utf8_is_no_damage(encoded, tmp_path):
     assert len(frames_of(tmp_path / "a.mp4", data)) == COUNT
 
 
+@pytest.mark.filterwarnings("ignore:.*ca_file")
 @pytest.mark.parametrize("damage", [None, "cut by 5%", "large hole"])
 @pytest.mark.parametrize("name", ["index_first.mp4", "a.mkv", "mjpeg.avi", "a.ts", "a.h264"])
 def test_a_video_at_a_url_is_read_once_and_its_damage_is_named(encoded, tmp_path, capfd, name, damage):
-    class Files(SimpleHTTPRequestHandler):
-        def log_message(self, *arguments):
-            """A request's line holds the token."""
-
     (tmp_path / name).write_bytes(DAMAGE[damage](encoded(name)) if damage else encoded(name))
     with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Files, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -169,3 +174,35 @@ def test_a_video_at_a_url_is_read_once_and_its_damage_is_named(encoded, tmp_path
     assert live.failures == ([stream.name] if damage else [])
     assert damage or numbers == list(range(COUNT))
     assert "Zq7x" not in "".join(capfd.readouterr())
+
+
+@pytest.mark.filterwarnings("ignore:.*ca_file")
+def test_a_cameras_transport_stream_is_opened_again_when_it_ends(encoded, tmp_path):
+    class Camera(Files):
+        def send_header(self, keyword, value):
+            if keyword != "Content-Length":
+                super().send_header(keyword, value)
+
+    (tmp_path / "live.ts").write_bytes(encoded("a.ts"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Camera, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        frames = LiveFrames([Stream(f"http://127.0.0.1:{server.server_port}/live.ts")]).frames()
+        assert any(frame.index >= COUNT for frame in frames)
+        frames.close()
+        server.shutdown()
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the server's certificate.")
+def test_https_trusts_the_certificates_that_python_does(encoded, tmp_path, monkeypatch):
+    (tmp_path / "a.mkv").write_bytes(encoded("a.mkv"))
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=shop -addext"
+    subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert.pem"))
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Files, directory=tmp_path)) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        frames = list(LiveFrames([Stream(f"https://127.0.0.1:{server.server_port}/a.mkv")]).frames())
+        server.shutdown()
+    assert len(frames) == COUNT

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 _TIMEOUT_MS = 10_000
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 5.0
 _USUAL_FPS = 25.0
+_LOG_LEVEL_SILENT = 0
 # Transport and raw streams state no length, so only the server can tell a finished one from a camera's.
 _SUFFIXES_WITHOUT_LENGTH = (".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".h264", ".264", ".h265", ".265", ".hevc")
 
@@ -40,7 +42,8 @@ class Frame:
 def _opened(stream: Stream) -> Iterator[cv2.VideoCapture]:
     # FFmpeg and OpenCV would print a URL, with its password, when they fail.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    opencv_logging: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.11 has the function at the top.
+    opencv_logging.setLogLevel(_LOG_LEVEL_SILENT)
     if isinstance(stream.address, int):
         capture = open_camera(stream.address)
     else:
@@ -135,9 +138,11 @@ class LiveFrames:
     def _read(self, stream: Stream) -> None:
         try:
             self._follow(stream)
-        except (UserError, cv2.error) as error:
+        except Exception as error:  # In a thread it would go unnoticed, and its text may hold the URL.
             self.failures.append(stream.name)
-            logger.error("%s", error if isinstance(error, UserError) else f"Cannot read {stream.name}.")
+            logger.error(
+                "%s", error if isinstance(error, UserError) else f"Cannot read {stream.name}: {type(error).__name__}."
+            )
         finally:
             with self._changed:
                 self._running -= 1

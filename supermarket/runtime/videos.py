@@ -6,6 +6,8 @@ PyAV passes on what FFmpeg finds wrong. To OpenCV, damage looks like the video's
 import logging
 import mmap
 import os
+import ssl
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,10 +18,7 @@ from av.video.reformatter import VideoReformatter
 from supermarket.formats.jpeg import has_zeroed_scan
 from supermarket.formats.orientation import ImageHeader
 
-_OPEN_OPTIONS: dict[str, Any] = {"timeout": 10}
-# Python 3.10 gets an older PyAV, which would refuse a video for a tag that is not UTF-8.
-if int(av.__version__.partition(".")[0]) < 19:
-    _OPEN_OPTIONS["metadata_errors"] = "ignore"
+_TIMEOUT_S = 10
 _NOT_A_VIDEO = "it is truncated, damaged or not a video"
 # Their readers skip what is damaged, and tell only the log.
 _FORMATS_THAT_LOG_DAMAGE = ("matroska,webm", "asf", "flv")
@@ -41,17 +40,35 @@ av.logging.set_skip_repeated(False)
 # FFmpeg's own messages can hold a URL with its password.
 logging.getLogger("libav").addHandler(logging.NullHandler())
 logging.getLogger("libav").propagate = False
+# An http URL is given the certificates too, as it may lead on to https.
+warnings.filterwarnings("ignore", ".*did not use these options: ..ca_file")
 
 
 class VideoError(Exception):
     """Says why a video cannot be read, or is not whole, without naming it."""
 
 
+def _open(address: str) -> av.container.InputContainer:
+    settings: dict[str, Any] = {"timeout": _TIMEOUT_S}
+    # PyAV's wheels look for trusted certificates only where Red Hat keeps them.
+    if address.startswith("http") and (certificates := ssl.get_default_verify_paths().cafile):
+        settings["container_options"] = {"ca_file": certificates}
+    # Python 3.10 gets an older PyAV, which would refuse a video for a tag that is not UTF-8.
+    if int(av.__version__.partition(".")[0]) < 19:
+        settings["metadata_errors"] = "ignore"
+    return av.open(address, "r", **settings)
+
+
+def _size_of(container: av.container.InputContainer) -> int:
+    """In bytes, or 0 if it is not known."""
+    return max(0, container.size or 0)
+
+
 def has_known_size(url: str) -> bool:
     """Whether the server states how long the video is, as it does for a file and not for a camera."""
     try:
-        with av.open(url, "r", **_OPEN_OPTIONS) as container:
-            return container.size > 0
+        with _open(url) as container:
+            return _size_of(container) > 0
     except av.FFmpegError:
         return False
 
@@ -66,7 +83,7 @@ class Video:
         try:
             # A short file is read to its end as it is opened.
             with av.logging.Capture() as logs:
-                self._container = av.open(address, "r", **_OPEN_OPTIONS)
+                self._container = _open(address)
         except av.FFmpegError as error:
             raise VideoError(error.strerror if isinstance(error, OSError) else _NOT_A_VIDEO) from None
         self._note_logged_damage(logs)
@@ -175,7 +192,7 @@ class Video:
 
     def _lacks_frames(self) -> bool:
         """Whether frames are missing, though neither the format's reader nor the decoder saw a fault."""
-        kind = self._container.format.name
+        kind, size = self._container.format.name, _size_of(self._container)
         if self._packet_count < len(self._stream.index_entries):
             return True
         if kind == "avi":  # Its index is lost with its end. Its header counts time steps, several to a frame.
@@ -183,10 +200,10 @@ class Video:
             return self._last_dts + 2 * steps_per_frame + 1 < self._stream.frames < _AVI_UNKNOWN_LENGTH
         if kind.startswith("mov") and self._packet_count > self._stream.frames:
             # An MP4 of fragments is read up to the first that is damaged. After the last comes only a short list.
-            unread = self._container.size - self._bytes_read
-            return unread > _MAX_TRAILER_SHARE * self._container.size + _MAX_TRAILER_BYTES
+            unread = size - self._bytes_read
+            return unread > _MAX_TRAILER_SHARE * size + _MAX_TRAILER_BYTES
         if kind == "mpegts":  # Each of its packets starts with a byte that is not zero.
-            is_cut = all(self._container.size % size for size in _TRANSPORT_PACKET_SIZES)
+            is_cut = all(size % packet_size for packet_size in _TRANSPORT_PACKET_SIZES)
             return is_cut or _file_has_zeros(self._address, start=0)
         return kind in _RAW_FORMATS and _file_has_zeros(self._address, start=-len(_ZEROED_STRETCH))
 
