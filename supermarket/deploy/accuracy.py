@@ -62,8 +62,9 @@ def check_accuracy(
 
     logger.info("Scoring the float model and the INT8 bundle on the validation split of %s.", dataset.path)
     metric = "mAP" if bundle.protocol else "mIoU"
-    in_floats = scorer(_float_predictor(checkpoint, path, bundle))
-    in_int8 = scorer(checked_predictor(bundle, device))
+    # Without tiles, both models see the same pixels.
+    in_floats = scorer(replace(_float_predictor(checkpoint, path, bundle), tile=0))
+    in_int8 = scorer(replace(checked_predictor(bundle, device), tile=0))
     figures = {
         "measured": True,
         "data": str(dataset.path),

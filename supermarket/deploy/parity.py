@@ -51,7 +51,8 @@ def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list
             "TensorRT cannot run here, so its ONNX is checked under ONNX Runtime, and its engine on the device."
         )
     precisions = runner_class(bundle.backend).precisions_for(bundle, device)
-    predictor = model_predictor(model, bundle.protocol, **settings_of(bundle))
+    # Neither side tiles: a rounding could make them choose different tiles, which would say nothing of the export.
+    predictor = model_predictor(model, bundle.protocol, tile=0, **settings_of(bundle))
     batches = [stack_rgb(list(predictor.prepare(photo).pixels)) for photo in photos[:_RAW_PHOTOS]]
     if not bundle.input_wh:  # A converter can freeze a shape without saying so.
         batches.append(np.ascontiguousarray(batches[0].swapaxes(1, 2)[:, :, : 2 * bundle.stride]))

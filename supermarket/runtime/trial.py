@@ -3,7 +3,7 @@
 import pickle
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class Trial:
             runner(usual)
             seconds.append(time.perf_counter() - started)
         outputs = [raw_outputs(self.bundle, runner(batch)) for batch in self.batches]
-        return Behaviour(outputs, list(predictor_on(runner).map(self.photos)), 1000 * min(seconds))
+        return Behaviour(outputs, list(replace(predictor_on(runner), tile=0).map(self.photos)), 1000 * min(seconds))
 
 
 if __name__ == "__main__":
