@@ -19,6 +19,7 @@ from supermarket.runtime import DetectionPredictor, Detections
 from supermarket.runtime.decoding import Candidates, Protocol
 from supermarket.runtime.neighbourhoods import neighbourhoods
 from supermarket.runtime.nms import nms, pairwise_iou
+from supermarket.runtime.seams import join_tiles
 
 
 def crowd(seed, count):
@@ -67,6 +68,16 @@ def test_tiles_count_each_product_once_and_whole(seed, tile, tta):
     found = DetectionPredictor(network=white_patches, protocol=Protocol(), **settings)(photo)
     assert len(found) == len(truth)
     assert pairwise_iou(np.array(truth), found.boxes).max(axis=1) == pytest.approx(1)
+
+
+def test_a_scrap_at_a_seam_is_left_to_the_tile_that_sees_more():
+    def found(*boxes):
+        return Detections(np.array(boxes, np.float32), np.full(len(boxes), 0.9), np.zeros(len(boxes), int), ("pack",))
+
+    # The first tile takes the corner of a pack, which only the second sees whole, for a pack of its own.
+    parts = [found((10, 10, 40, 90), (85, 10, 100, 30)), found((15, 10, 60, 90))]
+    joined = join_tiles((170, 100), [(0, 0, 100, 100), (70, 0, 170, 100)], parts, Protocol())
+    assert joined.boxes.tolist() == [[10, 10, 40, 90], [85, 10, 130, 90]]
 
 
 def crowded_shelf(random, products, copies):

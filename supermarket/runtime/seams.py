@@ -12,6 +12,8 @@ from supermarket.runtime.views import Window
 
 # A box this near to an edge, as a share of the tile, may go on beyond it.
 _NEAR_EDGE = 0.01
+# Two tiles both keep a box if its distances from their seams differ by less than this share of a tile.
+_SHARED_BAND = 0.03
 _SAME_OBJECT_IOU = 0.5
 
 
@@ -21,15 +23,16 @@ def join_tiles(
     """``found`` has each window's boxes, in its own pixels.
 
     Two tiles' boxes are one object if they agree where both tiles see. The object takes its best box that no seam
-    cuts or, if every one is cut, their hull. A cut box that lies well inside another tile is left to that tile.
+    cuts or, if every one is cut, their hull.
     """
     tiles = np.array(windows, np.float32)
-    interiors = _interiors(tiles, size_wh)
-    found = [_without_scraps(part, index, tiles, interiors) for index, part in enumerate(found)]
+    # The photo's own edges cut nothing.
+    seams = np.where(tiles == (0, 0, *size_wh), np.inf * np.array([-1, -1, 1, 1]), tiles)
+    found = [_best_seen_in(index, part, tiles, seams) for index, part in enumerate(found)]
     tile_of = np.arange(len(tiles)).repeat([len(part) for part in found])
     boxes = np.concatenate([part.boxes for part in found]) + tiles[tile_of][:, [0, 1, 0, 1]]
     scores, class_ids = (np.concatenate([getattr(part, name) for part in found]) for name in ("scores", "class_ids"))
-    is_cut = ~_lie_in(boxes, interiors[tile_of])
+    is_cut = _clearance(boxes, seams[tile_of]) < _NEAR_EDGE * _width(tiles)
     groups = class_ids if protocol.by_class else np.zeros_like(class_ids)
 
     objects = _objects(boxes, groups, tiles, np.split(np.arange(len(boxes)), np.cumsum([*map(len, found)])[:-1]))
@@ -46,23 +49,24 @@ def join_tiles(
     return replace(found[0], boxes=boxes[kept], scores=scores[kept], class_ids=class_ids[kept], capped=capped)
 
 
-def _interiors(tiles: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
-    """The tiles less a margin at each seam. The photo's own edges cut nothing."""
-    margin = _NEAR_EDGE * (tiles[0, 2] - tiles[0, 0])
-    is_seam = tiles != (0, 0, *size_wh)
-    return tiles + np.where(is_seam, margin, -margin) * (1, 1, -1, -1)
+def _width(tiles: np.ndarray) -> float:
+    return float(tiles[0, 2] - tiles[0, 0])
 
 
-def _lie_in(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return np.asarray(((boxes[..., :2] >= regions[..., :2]) & (boxes[..., 2:] <= regions[..., 2:])).all(axis=-1))
+def _clearance(boxes: np.ndarray, seams: np.ndarray) -> np.ndarray:
+    """How far inside a tile's nearest seam a box lies. It is negative for a box that crosses one."""
+    return ((boxes - seams) * (1, 1, -1, -1)).min(axis=-1)
 
 
-def _without_scraps(found: Detections, index: int, tiles: np.ndarray, interiors: np.ndarray) -> Detections:
-    """A tile's boxes, less the cut ones that a neighbour sees more of. A scrap is often taken for something else."""
+def _best_seen_in(index: int, found: Detections, tiles: np.ndarray, seams: np.ndarray) -> Detections:
+    """A tile's boxes, less those that lie clearly farther inside another tile.
+
+    Otherwise a doubtful box would get a chance in each tile, and the scrap of a product could pass for another.
+    """
     boxes = found.boxes + np.tile(tiles[index, :2], 2)
-    neighbours = interiors[pairwise_intersection(tiles[[index]], tiles)[0] > 0]
-    is_seen_uncut = _lie_in(boxes[:, None], neighbours).any(axis=1)
-    return found.select(_lie_in(boxes, interiors[index]) | ~is_seen_uncut)
+    neighbours = seams[pairwise_intersection(tiles[[index]], tiles)[0] > 0]
+    best = _clearance(boxes[:, None], neighbours).max(axis=1)
+    return found.select(best <= _clearance(boxes, seams[index]) + _SHARED_BAND * _width(tiles))
 
 
 def _objects(boxes: np.ndarray, groups: np.ndarray, tiles: np.ndarray, members: list[np.ndarray]) -> np.ndarray:

@@ -16,10 +16,12 @@ from supermarket.runtime.views import Tiling, Window
 
 # Boxes from this score up, but below the model's own confidence, are faint.
 FAINT_SCORE = 0.1
-# In the network's pixels. A larger box is not faint for its size.
-_MAX_SMALL_SIDE = 48
-# Of the photo. An ordinary one, of shelves that the model knows, has about 0.04.
-_MIN_DOUBT = 0.15
+# In the network's pixels. A box above the first is not faint for its size, and products of the second are seen well.
+_MAX_SMALL_SIDE, _AMPLE_SIDE = 48, 56
+# Shares of the photo. An ordinary photo, of shelves that the model knows, has a doubt of about 0.04.
+_MIN_DOUBT, _HIGH_DOUBT, _MIN_STOCKED = 0.15, 0.3, 0.25
+# A panorama this long is seldom more than one bay high.
+_STRIP_ASPECT = 4
 _COVERAGE_CELLS = 64
 # Fine detail in grey levels, and against coarse detail. The ratio of an ordinary shelf is under 1.05.
 _MIN_FINE_DETAIL, _MIN_FINE_TO_COARSE = 8, 1.1
@@ -53,10 +55,11 @@ def may_hide_products(tiling: Tiling, boxes: np.ndarray, is_sure: np.ndarray, pi
     """
     if tiling.is_panorama:
         return True
-    sure, faint = boxes[is_sure], boxes[~is_sure]
-    if _is_in_doubt(Look(tiling.whole, sure, faint[are_small(faint, tiling.zoom(tiling.whole))]), tiling):
+    is_small = are_small(boxes, tiling.zoom(tiling.whole))
+    if _doubt(Look(tiling.whole, boxes[is_sure], boxes[is_small]), tiling) >= _MIN_DOUBT:
         return True
-    return _coverage(sure, tiling.size_wh).mean() < _MAX_BLIND_COVERAGE and _is_finely_detailed(pixels)
+    is_blind = _coverage(boxes[is_sure & is_small], tiling.size_wh).mean() < _MAX_BLIND_COVERAGE
+    return bool(is_blind) and _is_finely_detailed(pixels)
 
 
 def search(tiling: Tiling, whole: Look, look: Callable[[int, Sequence[Window]], Look]) -> int | None:
@@ -67,26 +70,48 @@ def search(tiling: Tiling, whole: Look, look: Callable[[int, Sequence[Window]], 
     if not tiling.is_panorama:
         tile = _probe(tiling, whole, look)
     elif tiling.spanning > tiling.smallest:
-        tile = round(tiling.spanning * _FIRST_PANORAMA_TILE)
+        tile = int(tiling.spanning * _FIRST_PANORAMA_TILE)
     else:
         tile = tiling.smallest
-    if tile is None:
-        return None
-    best, is_crowded = whole, not tiling.is_panorama or _is_in_doubt(whole, tiling)
-    while True:
+    best = whole
+    while tile is not None:
         closer = look(tile, tiling.windows(tile))
-        if len(best.sure) >= _MIN_BOXES_TO_COMPARE and len(closer.sure) < _MIN_GAIN * len(best.sure):
+        # While a panorama's shape still calls for smaller tiles, a few stray boxes are no reason to stop.
+        has_enough = _is_stocked(best, tiling) if tile > tiling.spanning else len(best.sure) >= _MIN_BOXES_TO_COMPARE
+        if has_enough and len(closer.sure) < _MIN_GAIN * len(best.sure):
             best = max(closer, best, key=lambda seen: len(seen.sure))
             break
-        if best is whole:
-            is_crowded = is_crowded or _is_in_doubt(closer, tiling)
-        best = closer
-        # A model that does not know these products finds more at every step, so shape alone must not lead far.
-        smallest = tiling.smallest if is_crowded else max(tiling.smallest, tiling.spanning)
-        if tile <= smallest:
-            break
-        tile = max(int(tile * _TILE_STEP), smallest)
+        best, tile = closer, _next_tile(closer, tiling)
     return best.tile if len(best.sure) >= _MIN_GAIN * len(whole.sure) else None
+
+
+def _next_tile(look: Look, tiling: Tiling) -> int | None:
+    """The next smaller tile, unless ``look`` is close enough. Some models find more at every step, without end."""
+    doubt = _doubt(look, tiling)
+    is_seen_well = doubt < _MIN_DOUBT and _is_stocked(look, tiling) and _usual_side(look, tiling) >= _AMPLE_SIDE
+    # Near the photo's own resolution, the last steps are taken anyway.
+    if is_seen_well and look.tile > 2 * tiling.smallest:
+        return None
+    smallest = tiling.smallest
+    if look.tile > tiling.spanning or _needs_only_one_line(look, doubt, tiling):
+        smallest = max(smallest, tiling.spanning)
+    return max(int(look.tile * _TILE_STEP), smallest) if look.tile > smallest else None
+
+
+def _needs_only_one_line(look: Look, doubt: float, tiling: Tiling) -> bool:
+    """Whether the photo is a panorama that gives no reason for tiles smaller than its shorter side."""
+    if not tiling.is_panorama or doubt >= _HIGH_DOUBT:
+        return False
+    return max(tiling.size_wh) >= _STRIP_ASPECT * min(tiling.size_wh) or len(look.sure) < _MIN_BOXES_TO_COMPARE
+
+
+def _is_stocked(look: Look, tiling: Tiling) -> bool:
+    return bool(_coverage(look.sure, tiling.size_wh).mean() >= _MIN_STOCKED)
+
+
+def _usual_side(look: Look, tiling: Tiling) -> float:
+    """Of a sure box, in the network's pixels."""
+    return float(np.sqrt(np.median(area(look.sure))) * tiling.zoom(look.tile))
 
 
 def _probe(tiling: Tiling, whole: Look, look: Callable[[int, Sequence[Window]], Look]) -> int | None:
@@ -109,10 +134,9 @@ def _count_in(window: Window, boxes: np.ndarray) -> int:
     return len(boxes[((centres >= window[:2]) & (centres < window[2:])).all(axis=1)])
 
 
-def _is_in_doubt(look: Look, tiling: Tiling) -> bool:
-    """Whether much of the photo lies under small boxes but under no sure one."""
-    doubtful = _coverage(look.small, tiling.size_wh) & ~_coverage(look.sure, tiling.size_wh)
-    return bool(doubtful.mean() >= _MIN_DOUBT)
+def _doubt(look: Look, tiling: Tiling) -> float:
+    """The share of the photo that lies under small boxes but under no sure one."""
+    return float(np.mean(_coverage(look.small, tiling.size_wh) & ~_coverage(look.sure, tiling.size_wh)))
 
 
 def _coverage(boxes: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
