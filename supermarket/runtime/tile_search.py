@@ -23,7 +23,7 @@ _MIN_DOUBT, _HIGH_DOUBT, _MIN_STOCKED = 0.15, 0.3, 0.25
 # A panorama this long is seldom more than one bay high.
 _STRIP_ASPECT = 4
 _COVERAGE_CELLS = 64
-# Fine detail in grey levels, and against coarse detail. The ratio of an ordinary shelf is under 1.05.
+# Fine detail in grey levels, and against coarse detail. The ratio of an ordinary shelf is about 0.8.
 _MIN_FINE_DETAIL, _MIN_FINE_TO_COARSE = 8, 1.1
 _MAX_BLIND_COVERAGE = 0.05
 _FIRST_PANORAMA_TILE, _TILE_STEP = 16 / 9, 3 / 4
