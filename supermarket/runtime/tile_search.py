@@ -90,7 +90,10 @@ def _next_tile(look: Look, tiling: Tiling) -> int | None:
     doubt = _doubt(look, tiling)
     is_seen_well = doubt < _MIN_DOUBT and _is_stocked(look, tiling) and _usual_side(look, tiling) >= _AMPLE_SIDE
     # Near the photo's own resolution, the last steps are taken anyway.
-    if is_seen_well and look.tile > 2 * tiling.smallest:
+    # So are those down to a wide panorama's height, as a phone sweeps one held upright.
+    width, height = tiling.size_wh
+    is_above_height = width > height and look.tile > tiling.spanning
+    if is_seen_well and look.tile > 2 * tiling.smallest and not is_above_height:
         return None
     smallest = tiling.smallest
     if look.tile > tiling.spanning or _needs_only_one_line(look, doubt, tiling):
