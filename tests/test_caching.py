@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from supermarket.datasets import DetectionDataset, Mosaic, RandomAffine
 from supermarket.errors import UserError
+from supermarket.formats import images
 
 
 @pytest.fixture
@@ -95,13 +96,13 @@ def test_a_large_jpeg_is_decoded_once_and_small_for_a_mosaic(tmp_path, monkeypat
         write_photo(tmp_path / f"images/{index}.jpg", pixels=np.full((3024, 4032, 3), 60 * index, np.uint8))
         write_text(tmp_path / f"labels/{index}.txt", "0 0.5 0.5 0.5 0.5")
     path = write_text(tmp_path / "data.yaml", "train: images\nval: others\nnames: [a]")
-    photos, decode, widths = dataset(path, "none", 640, pipeline=[Mosaic(), RandomAffine()]), cv2.imdecode, []
+    photos, decode, widths = dataset(path, "none", 640, pipeline=[Mosaic(), RandomAffine()]), images.decode_jpeg, []
 
     def watched(*arguments):
         widths.append((image := decode(*arguments)).shape[1])
         return image
 
-    monkeypatch.setattr(cv2, "imdecode", watched)
+    monkeypatch.setattr(images, "decode_jpeg", watched)
     for sample in photos.__getitems__(range(4)):
         assert {0, 60, 120, 180} <= set(np.unique(sample["img"]))
     assert widths == [1008] * 4

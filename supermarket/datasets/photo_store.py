@@ -18,17 +18,17 @@ from supermarket.formats.images import UnreadableImageError, check_whole, read_i
 from supermarket.formats.records import Split
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
-from supermarket.runtime.letterbox import decode_shrink, resize, scaled_size
+from supermarket.runtime.letterbox import resize, scaled_size
 
 logger = logging.getLogger(__name__)
 CACHES = ("ram", "disk", "none")
 _MOST_NAMED = 5
 # Part of a disk cache's name. Raise it when decoding or resizing changes.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 class PhotoStore:
-    """Checks every photo up front, so that a truncated one stops the run before it starts.
+    """Checks every photo up front, so that a damaged one stops the run before it starts.
 
     A cache is one array, which forked workers share: in RAM up to ``ram_gb``, or mapped from the user's cache folder.
     ``exact`` decodes just as prediction does; otherwise every JPEG is decoded as small as the training size allows.
@@ -41,7 +41,7 @@ class PhotoStore:
         self._paths = np.array([os.fsencode(record.image) for record in split.records])
         sizes = [record.size_wh for record in split.records]
         self._sizes_wh = np.array([scaled_size(size, img_size) for size in sizes])
-        self._shrink = np.array([decode_shrink(size, img_size) if exact else max(size) / img_size for size in sizes])
+        self._shrink = np.array([1 if exact else max(size) / img_size for size in sizes])
         self._starts = np.concatenate([[0], (3 * self._sizes_wh.prod(axis=1)).cumsum()])
         self._size = int(self._starts[-1])
         self._pixels: np.ndarray | None = None
@@ -53,7 +53,7 @@ class PhotoStore:
         except OSError as error:
             logger.info("The %s photos are read as needed, not cached: %s.", split.name, error)
         if self._pixels is None:
-            self._for_all_photos(lambda index: check_whole(split.records[index].image), in_threads=False)
+            self._for_all_photos(lambda index: check_whole(split.records[index].image))
 
     @property
     def cached(self) -> bool:
@@ -74,7 +74,7 @@ class PhotoStore:
         return pixels[self._starts[index] : self._starts[index + 1]].reshape(*self._sizes_wh[index, ::-1], 3)
 
     def _filled(self, pixels: np.ndarray) -> np.ndarray:
-        self._for_all_photos(lambda index: np.copyto(self._slot(pixels, index), self._decode(index)), in_threads=True)
+        self._for_all_photos(lambda index: np.copyto(self._slot(pixels, index), self._decode(index)))
         return pixels
 
     def _cache_in_ram(self, ram_gb: float) -> np.ndarray:
@@ -106,7 +106,7 @@ class PhotoStore:
                     self._filled(np.memmap(scratch, np.uint8, "w+", shape=self._size))
             return np.asarray(np.memmap(file, np.uint8, "r"))
 
-    def _for_all_photos(self, action: Callable[[int], object], in_threads: bool) -> None:
+    def _for_all_photos(self, action: Callable[[int], object]) -> None:
         def attempt(index: int) -> str | None:
             try:
                 action(index)
@@ -114,7 +114,7 @@ class PhotoStore:
                 return str(self._path(index))
             return None
 
-        results = (map_in_threads if in_threads else map)(attempt, range(len(self._paths)))
+        results = map_in_threads(attempt, range(len(self._paths)))
         unreadable = [path for path in track(results, "Reading photos", len(self._paths)) if path]
         if unreadable:
             more = f" and {len(unreadable) - _MOST_NAMED} more" if len(unreadable) > _MOST_NAMED else ""

@@ -10,6 +10,7 @@ from supermarket.errors import UserError
 from supermarket.formats.masks import count_values
 from supermarket.formats.pixel_labels import MaskSplit
 from supermarket.formats.records import Record
+from supermarket.formats.shapes import BACKGROUND
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 from supermarket.runtime.segmentation import SegmentationPredictor
@@ -49,6 +50,9 @@ class SegmentationReport:
             )
             if truth + found
         }
+        # A background after the masks' own classes was added for areas of 255, which no score counts.
+        if self.class_names[-1] == BACKGROUND and not labelled[-1]:
+            per_class.pop(BACKGROUND, None)
         return {
             **{f"m{key}": float(np.mean([scores[key] for scores in per_class.values()])) for key in ("IoU", "Dice")},
             "pixel_accuracy": float(hits.sum() / labelled.sum()),
