@@ -69,6 +69,25 @@ def test_ordinary_photos_take_one_pass():
     assert len(passes) == 2
 
 
+def test_tiles_that_break_sure_products_into_parts_are_not_used():
+    def network(pixels, protocol):
+        """From afar it is sure of the two upper packs and doubts the lower; close up it is sure of every speck."""
+        for image in pixels:
+            boxes = np.array([[x, y, x + 24, y + 24] for x in (2, 34) for y in (2, 34)], float)
+            scores = np.array([0.9, 0.2, 0.9, 0.2])
+            if np.ptp(image[..., 0]) < 200:
+                boxes = np.array([[x, y, x + 6, y + 6] for x in range(2, 60, 10) for y in range(2, 60, 10)], float)
+                scores = np.full(len(boxes), 0.9)
+            yield Candidates(boxes[scores >= protocol.conf], scores[scores >= protocol.conf, None])
+
+    ramp = np.tile(np.arange(256, dtype=np.uint8)[None, :, None], (256, 1, 3))
+    detector = DetectionPredictor(
+        network=network, class_names=("pack",), img_size=64, stride=32, protocol=Protocol(0.5)
+    )
+    assert len(detector.with_settings(tile=128)(ramp)) > 100
+    assert detector(ramp).boxes.tolist() == [[8, 8, 104, 104], [136, 8, 232, 104]]
+
+
 def test_a_long_photo_that_is_seen_well_as_a_whole_keeps_its_boxes():
     row = cv2.resize(shelf(640, 80)[0], (2560, 320))
     assert np.array_equal(short_sighted([])(row).boxes, short_sighted([], tile=0)(row).boxes)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from supermarket.runtime.nms import area
+from supermarket.runtime.nms import area, pairwise_iou
 from supermarket.runtime.views import Tiling, Window
 
 # Boxes from this score up, but below the model's own confidence, are faint.
@@ -27,7 +27,8 @@ _COVERAGE_CELLS = 64
 _MIN_FINE_DETAIL, _MIN_FINE_TO_COARSE = 8, 1.1
 _MAX_BLIND_COVERAGE = 0.05
 _FIRST_PANORAMA_TILE, _TILE_STEP = 16 / 9, 3 / 4
-_MIN_GAIN, _MIN_PROBE_GAIN = 1.15, 1.25
+_MIN_GAIN, _MIN_PROBE_GAIN, _MIN_PANORAMA_GAIN = 1.15, 1.25, 1.03
+_MIN_FOREGROUND, _SAME_PRODUCT_IOU, _MAX_KEPT_WHEN_BROKEN = 0.1, 0.7, 0.5
 _MIN_BOXES_TO_COMPARE = 5
 
 
@@ -76,13 +77,26 @@ def search(tiling: Tiling, whole: Look, look: Callable[[int, Sequence[Window]], 
     best = whole
     while tile is not None:
         closer = look(tile, tiling.windows(tile))
-        # While a panorama's shape still calls for smaller tiles, a few stray boxes are no reason to stop.
-        has_enough = _is_stocked(best, tiling) if tile > tiling.spanning else len(best.sure) >= _MIN_BOXES_TO_COMPARE
-        if has_enough and len(closer.sure) < _MIN_GAIN * len(best.sure):
+        if not tiling.is_panorama and _breaks_up(whole, closer, tiling):
+            break
+        # While a panorama's shape still calls for smaller tiles, only a stocked shelf that gains nothing stops them.
+        if tiling.is_panorama and tile > tiling.spanning:
+            has_enough, min_gain = _is_stocked(best, tiling), _MIN_PANORAMA_GAIN
+        else:
+            has_enough, min_gain = len(best.sure) >= _MIN_BOXES_TO_COMPARE, _MIN_GAIN
+        if has_enough and len(closer.sure) < min_gain * len(best.sure):
             best = max(closer, best, key=lambda seen: len(seen.sure))
             break
         best, tile = closer, _next_tile(closer, tiling)
     return best.tile if len(best.sure) >= _MIN_GAIN * len(whole.sure) else None
+
+
+def _breaks_up(whole: Look, closer: Look, tiling: Tiling) -> bool:
+    """Whether tiles lose most of the products that fill the photo. Their further boxes may be mere parts of those."""
+    if _coverage(whole.sure, tiling.size_wh).mean() < _MIN_FOREGROUND:
+        return False
+    is_found_again = pairwise_iou(whole.sure, closer.sure).max(axis=1, initial=0) >= _SAME_PRODUCT_IOU
+    return bool(is_found_again.mean() <= _MAX_KEPT_WHEN_BROKEN)
 
 
 def _next_tile(look: Look, tiling: Tiling) -> int | None:
