@@ -36,12 +36,6 @@ def read_tensors_and_values(path: Path) -> Any:
     """The contents of a whole PyTorch file, with its tensors on the CPU."""
     if not path.is_file():
         raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    with path.open("rb") as file:
-        is_archive = zipfile.is_zipfile(file)
-    if not is_archive:
-        raise UserError(
-            f"{path} is not a checkpoint: it is truncated, another kind of file or from before PyTorch 1.6."
-        )
     _check_whole(path)
     try:
         names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
@@ -60,13 +54,19 @@ def read_tensors_and_values(path: Path) -> Any:
 
 def _check_whole(path: Path) -> None:
     """PyTorch writes a checksum for each part of its zip archive, but does not compare them when it reads."""
-    advice = "Copy it again from where it came, or take another checkpoint."
     try:
         with zipfile.ZipFile(path) as archive:
             # After `torch.serialization.set_crc32_options(False)`, every checksum is written as 0.
             has_checksums = any(part.CRC for part in archive.infolist())
             damaged_part = archive.testzip() if has_checksums else None
+    except PermissionError:
+        raise
     except (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, EOFError, OSError) as error:
-        raise UserError(f"{path} is damaged: its zip archive cannot be read. {advice}") from error
+        raise UserError(
+            f"{path} is not a checkpoint: it is truncated or damaged, another kind of file or from before PyTorch 1.6."
+        ) from error
     if damaged_part is not None:
-        raise UserError(f"{path} is damaged: its part {damaged_part!r} differs from its checksum. {advice}")
+        raise UserError(
+            f"{path} is damaged: its part {damaged_part!r} differs from its checksum. "
+            "Copy it again from where it came, or take another checkpoint."
+        )
