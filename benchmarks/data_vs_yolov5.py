@@ -74,7 +74,7 @@ def write_set(folder: Path, pictures: list[np.ndarray], count: int) -> Path:
         )
         (folder / f"labels/train/{index:06d}.txt").write_text(text)
     names = [f"product_{index}" for index in range(CLASSES)]
-    (folder / "data.yaml").write_text(f"train: images/train\nval: images/train\nnames: {names}\n")
+    (folder / "data.yaml").write_text(f"train: images/train\nval: images/train/000000.jpg\nnames: {names}\n")
     return folder
 
 

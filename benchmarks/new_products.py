@@ -28,7 +28,7 @@ def labelled_only(dataset: Dataset, names: tuple[str, ...], out: Path) -> Path:
             split.renumbered(names, dataset.class_names).renumbered(dataset.class_names) for split in dataset.splits
         )
         splits = {split.name: [record for record in split.records if len(record.labels)] for split in kept}
-        convert(dataset, "coco", out, link=True, splits=splits)
+        convert(dataset, "coco", out, link=True, resplit=lambda _: splits)
     return out
 
 

@@ -56,7 +56,7 @@ class Bench:
 
     def copy_of(self, name: str, train: int, val: int, outlines: bool = False) -> Path:
         """So many of a set's photos, evenly spaced or repeated, as the peers need them: writable, in YOLO form."""
-        dataset, folder = Dataset(self.data / name), self.scratch / f"{name}_{train}_{val}"
+        dataset, folder = Dataset(self.data / name, as_stated=True), self.scratch / f"{name}_{train}_{val}"
         for split, count in (("train", train), ("val", val)):
             records = dataset.split(split).records
             for role in ("images", "labels"):

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 
 def load(

@@ -3,10 +3,29 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+# Called with a file that is about to change, and with its new contents' scratch file, or None if it is being deleted.
+Guard = Callable[[Path, Path | None], None]
+_guards: dict[Path, Guard] = {}
+
+
+@contextmanager
+def guarding(folder: Path, guard: Guard) -> Iterator[None]:
+    """Within the block, ``replacing`` and ``remove`` call ``guard`` before they change a file below ``folder``."""
+    _guards[folder] = guard
+    try:
+        yield
+    finally:
+        del _guards[folder]
+
+
+def guard_of(path: Path) -> Guard | None:
+    """The guard of the folder that ``path`` is or lies in, if it has one."""
+    return next((_guards[folder] for folder in (path, *path.parents) if folder in _guards), None)
 
 
 @contextmanager
@@ -18,9 +37,18 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        if guard := guard_of(path):
+            guard(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Delete a file, if it exists."""
+    if guard := guard_of(path):
+        guard(path, None)
+    path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ def usable_cores() -> int:
 
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """An ordered ``map`` that, unlike ``Executor.map``, runs only a few items ahead of its consumer."""
     threads = threads or min(usable_cores(), 8)
     with ThreadPoolExecutor(threads) as pool:

@@ -159,13 +159,17 @@ def test_names_stay_text_in_the_page_and_the_table(tmp_path):
         return shelf()[0]
 
     detector.class_names = NAMES
-    audit(detector, [write_photo(tmp_path / "<b>a.png", pixels=draw_scene(np.random.default_rng(0)).image)], tmp_path)
+    audit(
+        detector,
+        [write_photo(tmp_path / "<b>a.png", pixels=draw_scene(np.random.default_rng(0)).image)],
+        tmp_path / "out",
+    )
     page, tags, texts = HTMLParser(), [], []
     page.handle_starttag, page.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
-    page.feed((tmp_path / "report.html").read_text(encoding="utf-8"))
+    page.feed((tmp_path / "out/report.html").read_text(encoding="utf-8"))
     assert "script" not in dict(tags) and all(name in "".join(texts) for name in (*NAMES, "<b>a.png"))
     assert [attributes["src"][:16] for _, attributes in tags if "src" in attributes] == ["data:image/jpeg;"]
-    with (tmp_path / "audit.csv").open(encoding="utf-8-sig", newline="") as file:
+    with (tmp_path / "out/audit.csv").open(encoding="utf-8-sig", newline="") as file:
         assert {line["product"] for line in csv.DictReader(file)} == {NAMES[0], "'=1+1", NAMES[2], ""}
 
 

@@ -83,7 +83,7 @@ def test_benchmark_reports_latency_throughput_memory_and_size(cli, bundle_of, bl
     folder = bundle_of("detector", "onnxruntime")
     assert cli("benchmark", folder, blocks.parent / "images/val/1.png", "--runs", 5, "--out", "b.json")[0] == 0
     figures = json.loads((tmp_path / "b.json").read_text())
-    assert figures["size_mb"] == pytest.approx(sum(file.stat().st_size for file in folder.iterdir()) / 1e6)
+    assert figures["size_mb"] == pytest.approx(sum(file.stat().st_size for file in folder.glob("[!.]*")) / 1e6)
     assert figures["input_wh"] == [96, 64] and 0 < figures["latency_ms"]["p50"] <= figures["latency_ms"]["p99"]
     assert figures["photos_per_second"] > 0 and figures["peak_memory_mb"] > figures["size_mb"]
 

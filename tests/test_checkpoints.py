@@ -107,8 +107,9 @@ def test_a_failed_save_leaves_the_old_file(trained, tmp_path):
 def test_a_checkpoint_of_release_0_1_opens(trained, tmp_path):
     stored = torch.load(trained / "best.pth", weights_only=True)
     stored["data"] = {"path": "/shop", "leave_out": ["tea"], "photos_per_class": [3, 2, 1]}
+    del stored["photo_digests"], stored["recipe"]
     torch.save(stored, tmp_path / "old.pth")
-    defaults = {"unlabelled": "auto", "photo_digests": ""}
+    defaults = {"unlabelled": "auto"}
     assert supermarket.load(tmp_path / "old.pth").trained_on.to_dict() == {**stored["data"], **defaults}
 
 

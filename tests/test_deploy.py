@@ -174,7 +174,11 @@ def test_a_new_export_replaces_only_the_earlier_bundles_files(bundle_of, trained
     folder = shutil.copytree(bundle_of("unet", "ncnn"), tmp_path / "bundle")
     (folder / "float32.onnx").write_text("mine")
     bundle = deploy(ONNX, trained / "best.pth", folder, {"parity_photos": 1})
-    assert set(os.listdir(folder)) == {"bundle.json", "float32.onnx", *(file["name"] for file in bundle.files.values())}
+    assert {path.name for path in folder.glob("[!.]*")} == {
+        "bundle.json",
+        "float32.onnx",
+        *(file["name"] for file in bundle.files.values()),
+    }
     assert (folder / "float32.onnx").read_text() == "mine"
 
 

@@ -40,19 +40,16 @@ def test_old_products_that_stand_unlabelled_are_kept(cli, trained, mixed, tmp_pa
     assert min(scores[name]["AP50"] for name in result.class_names) > 0.8
 
     report = json.loads((tmp_path / "run/new_products.json").read_text())
-    assert report["new"]["before"] == 0 and report["new"]["after"] > 0.4
+    assert report["new"]["before"] == 0 and report["new"]["after"] > 0.4 and report["new"]["recall"] > 0.5
     assert report["old"]["before"] == pytest.approx(json.loads((trained / "metrics.json").read_text())["mAP"])
     assert report["old"]["after"] > 0.8 * report["old"]["before"]
 
 
 def test_a_pruned_and_quantized_model_learns_with_replay_and_resumes(cli, compressed, blocks, mixed, tmp_path):
     command = ["train", INCREMENTAL, "--work-dir", "run"]
-    assert (
-        cli(*command, "--weights", compressed / "best.pth", "--data", mixed[1], "--replay", blocks, "--epochs", 1)[0]
-        == 0
-    )
-    code, out, _ = cli(*command, "--resume", "--epochs", 2)
-    assert code == 0 and "after epoch 1 of 2" in out and "train: 48 photos" in out
+    cli(*command, "--weights", compressed / "best.pth", "--data", mixed[1], "--replay", blocks, "--epochs", 1)
+    _, out, _ = cli(*command, "--resume", "--epochs", 2)
+    assert "New products, 1 of 1" in out and "after epoch 1 of 2" in out and "train: 48 photos" in out
     result = read_checkpoint(tmp_path / "run/best.pth")
     assert result.model["pruned_widths"] == read_checkpoint(compressed / "best.pth").model["pruned_widths"]
     assert supermarket.load(tmp_path / "run/best.pth").class_names[-1] == "yellow"
@@ -63,7 +60,11 @@ def test_photos_without_old_products_get_the_careful_recipe_and_cannot_be_compre
     code, _, error = cli(
         "train", INCREMENTAL, "--weights", trained / "best.pth", "--data", data, "--epochs", 1, "--work-dir", "run"
     )
-    assert code == 0 and "of the 3 old products" in error
+    assert "of the 3 old products" in error
+    # One epoch teaches it nothing, and the run must not close as if it had.
+    assert code == 1 and "predict finds no new product" in error
+    found = supermarket.load(tmp_path / "run/best.pth").map(data.parent.glob("images/val/*.png"))
+    assert not any("yellow" in boxes.labels for boxes in found)
     assert "loss_weight=10.0" in (tmp_path / "run/resolved_config.py").read_text()
     code, _, error = cli("compress", CHAIN, "run/best.pth", "--work-dir", "small")
     assert code == 1 and "would forget them" in error

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import coco_reference, coco_truth, xywh
 from torchvision import ops
 
-from supermarket.evaluation.counting import match
+from supermarket.evaluation.counting import match, one_per_object
 from supermarket.evaluation.detection import DetectionReport
 from supermarket.formats.records import Record
 from supermarket.runtime import DetectionPredictor, Detections
@@ -109,4 +109,6 @@ def test_a_crowded_photo_scores_in_pieces_as_pycocotools_does_whole():
     ]
     report = DetectionReport.of([record], [found], found.class_names)
     np.testing.assert_allclose(report.precision, coco_reference(coco_truth([record], 2), results, 1200), atol=1e-9)
-    np.testing.assert_array_equal(report.matches.confusion(0.1), match([record], [found], 2).confusion(0.1))
+    np.testing.assert_array_equal(
+        report.matches.confusion(0.1), match([record], [one_per_object(found)], 2).confusion(0.1)
+    )

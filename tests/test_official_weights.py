@@ -9,7 +9,7 @@ from yolov5_lookalike import ANCHORS, write_yolov5_file
 
 from supermarket.engine.loading import build_model, read_checkpoint
 from supermarket.engine.transfer import transfer_weights
-from supermarket.formats.dataset import read_split
+from supermarket.formats.dataset import Dataset, read_split
 
 
 @pytest.mark.parametrize(("stem", "names"), [("Focus", ["tea", "red"]), ("Conv", {1: "red", 0: "tea"})])
@@ -47,22 +47,16 @@ def test_the_real_6x6_stem_loads_into_focus_with_class_rows_by_name(shared_data)
 
 def test_real_weights_score_as_under_the_peer(cli, shared_data, tmp_path):
     weights, data = shared_data / "weights/yolov5n.pt", shared_data / "coco64"
-    assert cli("test", weights, "--data", data, "--split", "all", "--out", "metrics.json")[0] == 0
+    assert cli("test", weights, "--data", data, "--out", "metrics.json")[0] == 0
     assert json.loads((tmp_path / "metrics.json").read_text())["mAP"] == pytest.approx(0.351, abs=0.01)
 
     assert (
         cli("predict", weights, data / "images", "--out", "out", "--conf", 0.001, "--iou", 0.6, "--no-images")[0] == 0
     )
-    split = read_split(data, "all")
-    image_ids = {str(record.image): index for index, record in enumerate(split.records)}
+    split = read_split(Dataset(data, as_stated=True), "val")
     results = [
-        {
-            "image_id": image_ids[line["image"]],
-            "category_id": split.class_names.index(label),
-            "bbox": xywh(box),
-            "score": score,
-        }
-        for line in read_lines(tmp_path / "out/predictions.jsonl")
+        {"image_id": image, "category_id": split.class_names.index(label), "bbox": xywh(box), "score": score}
+        for image, line in enumerate(read_lines(tmp_path / "out/predictions.jsonl"))
         for box, score, label in zip(line["boxes"], line["scores"], line["labels"], strict=True)
     ]
     assert np.nanmean(coco_reference(coco_truth(split.records, 80), results)) == pytest.approx(0.328, abs=0.01)

@@ -34,6 +34,7 @@ from supermarket.engine.encoder_weights import find_encoder_weights, load_encode
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.transfer import transfer_weights
 from supermarket.errors import UserError
+from supermarket.evaluation.segmentation import SegmentationReport, pixel_confusion
 from supermarket.registry import MODELS
 
 SCRATCH = ["--cfg-options", "encoder_weights=None"]
@@ -77,9 +78,9 @@ def test_predict_gives_masks_of_the_photos_size_and_spares_labels(cli, trained_u
     for name in ("a.jpg", "a.png"):
         cv2.imwrite(name, photo)
     for _ in range(2):
-        assert cli("predict", trained_unet / "best.pth", ".", "--out", ".")[0] == 0
-    lines = read_lines(tmp_path / "predictions.jsonl")
-    assert [line["mask"] for line in lines] == [str(tmp_path / "masks/a.png"), str(tmp_path / "masks/a_png.png")]
+        assert cli("predict", trained_unet / "best.pth", ".", "--out", "out")[0] == 0
+    lines = read_lines(tmp_path / "out/predictions.jsonl")
+    assert [line["mask"] for line in lines] == [str(tmp_path / f"out/masks/{stem}.png") for stem in ("a", "a_png")]
     mask = cv2.imread(lines[1]["mask"], cv2.IMREAD_UNCHANGED)
     assert mask.shape == (667, 1001) and [lines[1]["classes"][mask[y, 700]] for y in (200, 500)] == [
         "red",
@@ -89,7 +90,7 @@ def test_predict_gives_masks_of_the_photos_size_and_spares_labels(cli, trained_u
 
     labels = mask_dataset(tmp_path / "shop", stripes(0, 1))
     code, _, error = cli("predict", trained_unet / "best.pth", labels / "images", "--out", labels)
-    assert code == 1 and "is not from predict" in error
+    assert code == 1 and "lies in the dataset" in error
     assert np.array_equal(cv2.imread(str(labels / "masks/0.png"), cv2.IMREAD_UNCHANGED), stripes(0, 1))
 
 
@@ -103,13 +104,15 @@ def test_a_floor_that_masks_mark_as_255_is_not_called_a_gap(tmp_path):
         colours[[0, 1, 2, 255]] = (200, 60, 40), (190, 190, 190), (20, 20, 20), (40, 40, 70)
         split = "train" if index < 16 else "val"
         photo = (colours[mask] + random.integers(0, 20, (64, 64, 3))).astype(np.uint8)
-        write_photo(tmp_path / f"images/{split}/{index}.png", pixels=photo)
-        write_photo(tmp_path / f"masks/{split}/{index}.png", pixels=mask)
-    data = write_text(tmp_path / "data.yaml", "train: images/train\nval: images/val\nmask_names: [goods, shelf, gap]")
+        write_photo(tmp_path / f"shop/images/{split}/{index}.png", pixels=photo)
+        write_photo(tmp_path / f"shop/masks/{split}/{index}.png", pixels=mask)
+    data = write_text(
+        tmp_path / "shop/data.yaml", "train: images/train\nval: images/val\nmask_names: [goods, shelf, gap]"
+    )
     options = {"encoder_weights": None, "img_size": 64, "batch_size": 4, "train_cfg.val_interval": 99}
     options |= {"default_hooks.run_folder.score": False, "optim_wrapper.paramwise_cfg.lr_mult.backbone": 1}
     train(UNET, tiny_options(data, tmp_path / "run", 8, **options))
-    found = supermarket.load(tmp_path / "run/best.pth")(tmp_path / "images/val/19.png")
+    found = supermarket.load(tmp_path / "run/best.pth")(tmp_path / "shop/images/val/19.png")
     assert found.class_names == ("goods", "shelf", "gap", "background")
     assert np.mean(found.mask == np.where(mask == 255, 3, mask)) > 0.9 and np.mean(found.mask[50:] == 2) < 0.01
 
@@ -118,6 +121,18 @@ def test_a_floor_that_masks_mark_as_255_is_not_called_a_gap(tmp_path):
     chain.data = str(data)
     stage = prepare_config(plan(chain, tmp_path / "old.pth", tmp_path / "chain").stages[1].training)
     assert stage.model.decode_head.num_classes == 3
+
+
+def test_an_added_background_scores_as_mmseg_does_on_the_masks_own_classes():
+    random, names = np.random.default_rng(0), ("goods", "shelf", "gap")
+    labelled = random.choice(np.uint8([0, 1, 2, 255]), (50, 50))
+    predicted = np.where(random.random((50, 50)) < 0.3, random.integers(4, size=(50, 50)), labelled.clip(max=3))
+    reference = IoUMetric(iou_metrics=["mIoU"])
+    reference.dataset_meta = {"classes": names}
+    masks = {"pred_sem_seg": predicted, "gt_sem_seg": labelled}
+    reference.process({}, [{key: {"data": torch.tensor(mask)} for key, mask in masks.items()}])
+    ours = SegmentationReport((*names, "background"), pixel_confusion(labelled, predicted.astype(np.uint8), 4))
+    assert ours.to_dict()["mIoU"] == pytest.approx(reference.compute_metrics(reference.results)["mIoU"] / 100, abs=1e-4)
 
 
 def test_mixing_up_the_two_tasks_is_explained(cli, trained, trained_unet, blocks, outlined_blocks, tmp_path):

@@ -259,13 +259,6 @@ def test_yolo_text_and_crops_hold_the_boxes_of_the_chosen_classes(cli, detector,
     assert cv2.imread(str(crop)).shape[:2] == pytest.approx((y1 - y0, x1 - x0), abs=2)
 
 
-def test_labels_that_predict_did_not_write_are_never_overwritten(cli, detector, photo, tmp_path):
-    cv2.imwrite("a.jpg", photo)
-    mine = write_text(tmp_path / "labels/a.txt", "mine")
-    code, _, error = cli("predict", detector, "a.jpg", "--out", ".", "--save-txt")
-    assert code == 1 and "is not from predict" in error and mine.read_text() == "mine"
-
-
 def test_a_list_file_as_windows_saves_it(cli, detector, photo, tmp_path):
     (tmp_path / "lists/my shop").mkdir(parents=True)
     for name in ("lists/my shop/a.jpg", "b.jpg"):

@@ -98,6 +98,9 @@ def test_an_outage_costs_no_training_and_versions_work_on_a_server(
 
     assert cli("versions", "promote", "shelf", bundle)[0] == 0
     assert [line[:3] for line in cli("versions", "show", "shelf")[1].splitlines()] == ["  1", "  2", "  3", "* 4"]
+    mine = write_text(tmp_path / "mine/bundle.json", "mine")
+    for action in (["fetch", "shelf", 2, "--to", mine], ["rollback", "shelf", "--to", mine.parent]):
+        assert "is not from versions" in cli("versions", *action)[2] and mine.read_text() == "mine"
     assert "Version 1 of shelf is current" in cli("versions", "rollback", "shelf", "--to", "back")[1]
     assert (tmp_path / "back/bundle.json").read_bytes() == (bundle / "bundle.json").read_bytes()
     assert cli("versions", "fetch", "shelf", 2, "--to", "two.pth")[0] == 0

@@ -1,5 +1,6 @@
 import csv
 import json
+import multiprocessing
 import shutil
 import signal
 import subprocess
@@ -98,7 +99,8 @@ def test_resume_after_dying_at_any_save(unbroken, blocks, tmp_path, monkeypatch,
     save, saves = Checkpoint.save, []
 
     def dying(checkpoint, path):
-        saves.append(path)
+        if path.parent == tmp_path:
+            saves.append(path)
         if len(saves) == fatal_save or (tmp_path / "metrics.json").exists():
             raise KeyboardInterrupt
         save(checkpoint, path)
@@ -146,6 +148,12 @@ def test_closing_mosaic_reaches_persistent_workers(spied):
     spied(watch, 3, augmentation="high", **{"train_dataloader.num_workers": 1})
     # Each photo has four boxes.
     assert most_boxes[0] > 4 and most_boxes[1] > 4 and most_boxes[2] == 4
+
+
+def test_persistent_workers_end_with_the_run(spied):
+    workers = set()
+    spied(lambda *_: workers.update(multiprocessing.active_children()), 1, **{"train_dataloader.num_workers": 1})
+    assert [worker.exitcode for worker in workers] == [0]
 
 
 def test_the_saved_weights_are_the_moving_average(spied, tmp_path):
@@ -196,7 +204,7 @@ def test_resume_refuses_other_classes_or_another_model(unbroken, tmp_path):
 
 
 def test_two_runs_cannot_share_a_work_dir(blocks, tmp_path):
-    with FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="Another run is training"):
+    with FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="Another command is writing"):
         train(NANO, tiny_options(blocks, tmp_path))
 
 

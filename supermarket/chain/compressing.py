@@ -37,6 +37,7 @@ from supermarket.tracking.sending import sending
 
 logger = logging.getLogger(__name__)
 BUNDLE, BUNDLE_METRICS, REPORT, LOG = "bundle", "bundle_metrics.json", "report.json", "compress.log"
+_OWN_FILES = (BUNDLE, BUNDLE_METRICS, REPORT, LOG)
 
 
 def compress(
@@ -60,7 +61,8 @@ def compress(
     make_runner_use(device)
     join_process_group(device)
     planned, is_main = plan(config, path, folder), is_main_process()
-    with run_folder.only_run_in(folder):
+    names = (*run_folder.RUN_FILES, *_OWN_FILES, STAGES)
+    with run_folder.holding_work_dir(folder, "compress", names, [planned.data]):
         origin = {}
         if is_main:
             _set_other_runs_aside(planned, folder)
@@ -110,9 +112,7 @@ def _set_other_runs_aside(planned: Plan, folder: Path) -> None:
     last, best = planned.stages[-1], folder / BEST
     if not stale and (not best.exists() or (is_finished(last) and sha256_of(best) == sha256_of(last.folder / BEST))):
         return
-    earlier = run_folder.move_aside(
-        folder, [*(folder / name for name in (BUNDLE, BUNDLE_METRICS, REPORT, LOG)), *stale]
-    )
+    earlier = run_folder.move_aside(folder, [*(folder / name for name in _OWN_FILES), *stale])
     logger.info("The earlier run's files are now in %s.", earlier)
 
 

@@ -24,6 +24,7 @@ from supermarket.engine.recipe_checks import check_recipe
 from supermarket.engine.tasks import DETECTION, SEGMENTATION, task_of
 from supermarket.engine.transfer import check_same_task
 from supermarket.errors import UserError, did_you_mean
+from supermarket.evaluation.unseen import without_training_photos
 from supermarket.files import sha256_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
@@ -66,6 +67,7 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     dataset, task = Dataset(data), task_of(start.model)
     if task == DETECTION and config.data is None:
         _refuse_forgetting(start, dataset, path)
+    without_training_photos(dataset.split("val"), [start.trained_on])  # Raises if no photo could hold it to a budget.
     defaults = config.to_dict()[task]
     batch_size = config.batch_size or (32 if start.img_size <= 320 and task == DETECTION else 16)
     steps = math.ceil(len(dataset.split("train").records) / number_in("batch_size", batch_size, 1, 2**16))

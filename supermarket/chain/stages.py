@@ -49,7 +49,8 @@ def run_stage(plan: Plan, stage: PlannedStage, earlier: Path | None, origin: dic
         _train(plan, stage, first)
     if is_main_process():
         best = stage.folder / BEST
-        metrics = score(checkpoint_predictor(best, plan.config.device), stage.folder / METRICS, None, plan.data)
+        predictor = checkpoint_predictor(best, plan.config.device)
+        metrics = score(predictor, stage.folder / METRICS, None, plan.data, ends_training=True)
         result = read_checkpoint(best)
         replace(result, conf=metrics.get("conf", result.conf), origin=origin).save(best)
         write_json(stage.folder / STATE, {"fingerprint": stage.fingerprint, "finished": True})

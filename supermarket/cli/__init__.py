@@ -1,6 +1,7 @@
 """The ``supermarket`` command. Each subcommand imports its work only when it runs, so that help is instant."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     collect_seldom()
     show_messages()
+    logging.raiseExceptions = False  # On a full disk, each line of a log would print a traceback.
     try:
         _COMMANDS[arguments.command].run(arguments)
     except UserError as error:

@@ -3,6 +3,7 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
 from supermarket.errors import UserError
@@ -19,18 +20,33 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    import numpy as np
-
     from supermarket.files import write_json
     from supermarket.formats.paths import absolute
-    from supermarket.runtime.bundle import Bundle, is_bundle
+    from supermarket.output import claim
     from supermarket.runtime.sources import find_sources, is_video
-    from supermarket.runtime.timing import time_predictor
 
     sources, model = find_sources(arguments.sources), absolute(arguments.model)
     photos = [source for source in sources if isinstance(source, Path) and not is_video(source)]
     if arguments.runs < 1 or (sources and not photos):
         raise UserError("benchmark needs --runs of 1 or more, and photos as its sources.")
+    if not arguments.out:
+        _measure(arguments, model, photos)
+        return
+    out = absolute(arguments.out)
+    with (
+        claim(out.parent, "benchmark", [out.name], inputs=[model], photos=photos, shared=True) as output,
+        output.staged() as scratch,
+    ):
+        write_json(scratch / out.name, _measure(arguments, model, photos))
+
+
+def _measure(arguments: Namespace, model: Path, photos: list[Path]) -> dict[str, Any]:
+    """Time the model, show the figures and return them."""
+    import numpy as np
+
+    from supermarket.runtime.bundle import Bundle, is_bundle
+    from supermarket.runtime.timing import time_predictor
+
     if not photos:
         logger.info("No photos given: timing a blank frame, which takes no decoding and has no boxes to suppress.")
     predictor, _ = open_model(arguments)
@@ -45,5 +61,4 @@ def run(arguments: Namespace) -> None:
         "Size": f"{figures['size_mb']:.1f} MB",
     }
     logger.info("%s", "\n".join(f"{name:<13}{value}" for name, value in rows.items()))
-    if arguments.out:
-        write_json(arguments.out, figures)
+    return figures

@@ -67,15 +67,16 @@ def run(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     """List every problem by file and line, with class counts, box sizes, leaks between splits and plots."""
     from supermarket.curation import check as checking
-    from supermarket.curation.output import output_folder
+    from supermarket.curation.output import output_folder, report_folder
     from supermarket.curation.pictures import plot_statistics
     from supermarket.files import write_json
 
     dataset, report = checking.check(arguments.path)
     logger.info("%s", checking.format_report(report))
     out = output_folder(dataset, arguments.out, "check")
-    write_json(out / "report.json", report)
-    plot_statistics(dataset, out)
+    with report_folder(out, "check", ["classes.png", "boxes.png", "report.json"], dataset) as scratch:
+        write_json(scratch / "report.json", report)
+        plot_statistics(dataset, scratch)
     logger.info("\nThe report and its plots are in %s.", out)
     if report["errors"]:
         raise UserError(
@@ -94,35 +95,38 @@ def convert(arguments: Namespace) -> None:
 def split(arguments: Namespace) -> None:
     """Write the dataset with new splits: rare products reach every side, and copies stay together."""
     from supermarket.curation import convert as converting
-    from supermarket.curation.output import require_new
     from supermarket.curation.split import split_dataset
     from supermarket.formats.dataset import Dataset
 
-    require_new(arguments.out)
+    def resplit(dataset: Dataset) -> converting.Splits:
+        return split_dataset(dataset, arguments.val, arguments.test, arguments.seed, not arguments.allow_similar)
+
     dataset = Dataset(arguments.path)
-    splits = split_dataset(dataset, arguments.val, arguments.test, arguments.seed, not arguments.allow_similar)
-    converting.convert(
-        dataset, arguments.to or converting.roomiest_format(dataset), arguments.out, arguments.link, splits
-    )
+    to = arguments.to or converting.roomiest_format(dataset)
+    converting.convert(dataset, to, arguments.out, arguments.link, resplit)
 
 
 def browse(arguments: Namespace) -> None:
     """Draw the labels on their photos, and augmented batches as training sees them."""
-    from supermarket.curation.output import output_folder
+    from supermarket.curation.output import output_folder, report_folder
     from supermarket.curation.pictures import draw_labels
     from supermarket.formats.dataset import Dataset
+    from supermarket.formats.paths import SPLITS
 
     dataset = Dataset(arguments.path)
     out = output_folder(dataset, arguments.out, "browse")
-    photos, batches = draw_labels(dataset, arguments.count, out), 0
-    if arguments.batches and "train" in dataset.split_names and dataset.split("train").box_count:
-        from supermarket.engine.browsing import draw_batches
-        from supermarket.engine.config_files import load_config, merge_options, parse_options
+    batch_pictures = {f"batch_{number}.jpg" for number in range(arguments.batches)}
+    batch_pictures.update(path.name for path in out.glob("batch_[0-9]*.jpg"))
+    with report_folder(out, "browse", [*SPLITS, *sorted(batch_pictures)], dataset) as scratch:
+        photos, batches = draw_labels(dataset, arguments.count, scratch), 0
+        if arguments.batches and "train" in dataset.split_names and dataset.split("train").box_count:
+            from supermarket.engine.browsing import draw_batches
+            from supermarket.engine.config_files import load_config, merge_options, parse_options
 
-        config = load_config(arguments.config)
-        settings = {"data": str(dataset.path), "img_size": arguments.img_size, "device": "cpu"}
-        merge_options(config, {**settings, **parse_options(arguments.cfg_options)})
-        batches = draw_batches(config, arguments.batches, out)
+            config = load_config(arguments.config)
+            settings = {"data": str(dataset.path), "img_size": arguments.img_size, "device": "cpu"}
+            merge_options(config, {**settings, **parse_options(arguments.cfg_options)})
+            batches = draw_batches(config, arguments.batches, scratch)
     logger.info("Drew %d labelled photos and %d augmented batches in %s.", photos, batches, out)
 
 

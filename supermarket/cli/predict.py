@@ -3,6 +3,7 @@
 import logging
 import signal
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
 from supermarket.errors import UserError
@@ -16,16 +17,26 @@ def add_arguments(parser: ArgumentParser) -> None:
         "sources", nargs="+", metavar="source", help="a photo, video, folder, glob, .txt list, camera number or URL"
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="gets predictions.jsonl, pictures/ and masks/")
-    parser.add_argument("--conf", type=float, metavar="X", help="least score; default: the model's best-F1 value")
-    parser.add_argument("--iou", type=float, metavar="X", help="overlap above which the weaker box goes (0.5)")
-    parser.add_argument("--class-aware", action="store_true", default=None, help="boxes compete only within a class")
-    parser.add_argument("--max-boxes", type=int, metavar="N", help="most boxes in a photo (5000)")
+    add_box_arguments(parser)
     parser.add_argument("--classes", nargs="+", metavar="NAME", help="keep only these products")
     parser.add_argument("--no-images", action="store_true", help="draw no pictures or videos")
     parser.add_argument("--save-txt", action="store_true", help="write YOLO label files into labels/")
     parser.add_argument("--save-crops", action="store_true", help="cut each box out into crops/CLASS/")
     parser.add_argument("--max-frames", type=int, metavar="N", help="stop after this many photos or frames")
     add_inference_arguments(parser)
+
+
+def add_box_arguments(parser: ArgumentParser) -> None:
+    """The options that decide which of a detector's boxes are kept."""
+    parser.add_argument("--conf", type=float, metavar="X", help="least score; default: the model's own")
+    parser.add_argument("--iou", type=float, metavar="X", help="overlap above which the weaker box goes (0.5)")
+    parser.add_argument("--class-aware", action="store_true", default=None, help="boxes compete only within a class")
+    parser.add_argument("--max-boxes", type=int, metavar="N", help="most boxes in a photo (5000)")
+
+
+def box_settings(arguments: Namespace) -> dict[str, Any]:
+    """Those options, as ``supermarket.load`` takes them."""
+    return {name: getattr(arguments, name) for name in ("conf", "iou", "max_boxes", "class_aware")}
 
 
 def run(arguments: Namespace) -> None:
@@ -37,9 +48,10 @@ def run(arguments: Namespace) -> None:
     out = absolute(arguments.out)
     if arguments.max_frames is not None and arguments.max_frames < 1:
         raise UserError(f"--max-frames must be at least 1, not {arguments.max_frames}.")
-    sources = find_sources(arguments.sources, [out / folder for folder in outputs.own_folders(out)])
-    flags = {name: getattr(arguments, name) for name in ("conf", "iou", "max_boxes", "class_aware", "classes")}
-    predictor, _ = open_model(arguments, **flags)
+    has_results = (out / outputs.PREDICTIONS_FILE).exists()
+    earlier_results = [out / kind for kind in outputs.FOLDERS] if has_results else []
+    sources = find_sources(arguments.sources, earlier_results, with_videos=True)
+    predictor, _ = open_model(arguments, classes=arguments.classes, **box_settings(arguments))
     detects = isinstance(predictor, DetectionPredictor)
     if not detects and (arguments.save_txt or arguments.save_crops):
         raise UserError("--save-txt and --save-crops are for a detector's boxes, and this model is a segmentor.")
@@ -55,6 +67,9 @@ def run(arguments: Namespace) -> None:
     if detects:
         conf = predictor.protocol.conf
         done = f"Found {outcome.boxes} boxes in {outcome.frames} photos or frames at confidence {conf:.3f}"
-    logger.info("%s. Results are in %s: %s.", done, out, ", ".join([outputs.PREDICTIONS_FILE, *kinds]))
+    if outcome.frames:
+        logger.info("%s. Results are in %s: %s.", done, out, ", ".join([outputs.PREDICTIONS_FILE, *kinds]))
+        if older := [kind for kind in outputs.FOLDERS if has_results and kind not in kinds and (out / kind).exists()]:
+            logger.info("Not from this run, and left as they were: %s.", ", ".join(older))
     if outcome.unreadable:
         raise UserError(f"{len(outcome.unreadable)} of {len(sources)} sources could not be read, as named above.")

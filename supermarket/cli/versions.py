@@ -4,6 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from supermarket import load
@@ -29,8 +30,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parsers[promote].add_argument("--retired", nargs="+", default=[], metavar="CLASS", help="that it may lack")
     parsers[fetch].add_argument("number", type=int, nargs="?", help="default: the current version")
     for action in (promote, rollback, fetch):
-        parsers[action].add_argument("--to", metavar="PATH", required=action is fetch, help="where the model is put")
+        parsers[action].add_argument(
+            "--to", type=_absolute, metavar="PATH", required=action is fetch, help="where the model is put"
+        )
     parsers[log].add_argument("work_dir")
+
+
+def _absolute(path: str) -> Path:
+    from supermarket.formats.paths import absolute
+
+    return absolute(path)
 
 
 def run(arguments: Namespace) -> None:
@@ -39,44 +48,36 @@ def run(arguments: Namespace) -> None:
 
 @contextmanager
 def _versions(arguments: Namespace) -> Iterator[Any]:
-    """Afterwards, ``--to`` gets the version that was asked for, or else the current one."""
-    from supermarket.formats.paths import absolute
     from supermarket.tracking.store import opened_store
     from supermarket.tracking.versions import Versions
 
     with opened_store() as store:
-        yield (versions := Versions(store, arguments.name))
-        if vars(arguments).get("to"):
-            versions.fetch(vars(arguments).get("number"), absolute(arguments.to))
+        yield Versions(store, arguments.name)
 
 
 def add(arguments: Namespace) -> None:
     """Store a checkpoint or a bundle as the next version."""
-    from supermarket.formats.paths import absolute
-
     with _versions(arguments) as versions:
-        versions.add(absolute(arguments.model))
+        versions.add(_absolute(arguments.model))
 
 
 def promote(arguments: Namespace) -> None:
     """Make a version current, if it scores no lower than the current one on the same data."""
-    from supermarket.formats.paths import absolute
-
     with _versions(arguments) as versions:
-        number = int(arguments.model) if arguments.model.isdecimal() else versions.add(absolute(arguments.model))
-        versions.promote(number, arguments.data, arguments.split, arguments.retired)
+        number = int(arguments.model) if arguments.model.isdecimal() else versions.add(_absolute(arguments.model))
+        versions.promote(number, arguments.data, arguments.split, arguments.retired, arguments.to)
 
 
 def rollback(arguments: Namespace) -> None:
     """Make the version current that was so before."""
     with _versions(arguments) as versions:
-        versions.roll_back()
+        versions.roll_back(arguments.to)
 
 
 def fetch(arguments: Namespace) -> None:
     """Copy a version out of the store."""
-    with _versions(arguments):
-        pass
+    with _versions(arguments) as versions:
+        versions.fetch(arguments.number, arguments.to)
 
 
 def show(arguments: Namespace) -> None:
@@ -108,9 +109,8 @@ def trace(arguments: Namespace) -> None:
 
 def log(arguments: Namespace) -> None:
     """Send a work dir to MLflow, such as after an outage."""
-    from supermarket.formats.paths import absolute
     from supermarket.tracking.sending import copy_run
     from supermarket.tracking.store import opened_store
 
     with opened_store() as store:
-        logger.info("MLflow run: %s", copy_run(store, absolute(arguments.work_dir)))
+        logger.info("MLflow run: %s", copy_run(store, _absolute(arguments.work_dir)))

@@ -1,7 +1,7 @@
 """A dataset's photos and labels, written anew in a chosen format."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from supermarket.curation.output import new_dataset_folder, output_folder
@@ -10,17 +10,18 @@ from supermarket.formats.dataset import Dataset
 from supermarket.formats.records import Record
 
 logger = logging.getLogger(__name__)
+Splits = Mapping[str, Sequence[Record]]
 
 
 def convert(
-    dataset: Dataset, to: str, out: Path, link: bool = False, splits: Mapping[str, Sequence[Record]] | None = None
+    dataset: Dataset, to: str, out: Path, link: bool = False, resplit: Callable[[Dataset], Splits] | None = None
 ) -> dict[str, int]:
-    """Write ``splits``, by default the dataset's own, and return a count of what the format cannot hold."""
+    """Write the dataset, in its own splits or those of ``resplit``. Returns a count of what the format cannot hold."""
     for split in dataset.splits:
         logger.info("Read %s", split.summary())
-    splits = splits or {split.name: split.records for split in dataset.splits}
     out = output_folder(dataset, out, "convert")
     with new_dataset_folder(out) as scratch:
+        splits = resplit(dataset) if resplit else {split.name: split.records for split in dataset.splits}
         writer = WRITERS[to](dataset, scratch, link)
         writer.write(splits)
     lost = dict(+writer.lost)

@@ -34,6 +34,7 @@ from supermarket.messages import show_messages
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import INT8
 from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundle_folder import bundle_folder
 from supermarket.runtime.letterbox import resize
 from supermarket.runtime.predictor import check_img_size
 from supermarket.runtime.reference import Reference, input_from
@@ -50,7 +51,9 @@ def deploy(
 ) -> Bundle:
     """Make ``work_dir`` a bundle of the checkpoint. ``options`` maps config keys, dotted if nested, to values."""
     show_messages()
-    bundle = export(checked_config(config, options or {}), checkpoint, work_dir, checks_accuracy=True)
+    config = checked_config(config, options or {})
+    with bundle_folder(absolute(work_dir), "deploy", "--work-dir"):
+        bundle = export(config, checkpoint, work_dir, checks_accuracy=True)
     logger.info("%s", _summary(bundle))
     return bundle
 
@@ -74,8 +77,6 @@ def export(
     ``compress`` does without that, as it scores the bundle itself, against its own budget.
     """
     path, work_dir = absolute(checkpoint), absolute(work_dir)
-    if work_dir.exists() and not work_dir.is_dir():
-        raise UserError(f"{work_dir} is a file. A bundle needs a folder.")
     stored = read_checkpoint(path)
     if config.precision == INT8 and not stored.model.get("int8"):
         stored = _calibrated(config, stored, path)

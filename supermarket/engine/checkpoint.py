@@ -1,5 +1,6 @@
 """The checkpoint format: tensors and plain values that describe a whole model."""
 
+import io
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,17 @@ class Checkpoint:
             "preprocessing": {"img_size": self.img_size, "channel_order": "RGB", "pad_value": PAD_VALUE},
             "conf": self.conf,
             "data": self.trained_on.to_dict(),
+            "photo_digests": self.trained_on.photo_digests,
             "epoch": self.epoch,
             "training": self.training,
             "origin": self.origin,
             "recipe": self.recipe,
         }
+        # In memory first, as PyTorch turns a full disk into an error that does not name it.
+        encoded = io.BytesIO()
+        torch.save(apply_to(stored, torch.is_tensor, torch.Tensor.cpu), encoded)
         with replacing(path) as scratch:
-            with scratch.open("wb") as file:
-                torch.save(apply_to(stored, torch.is_tensor, torch.Tensor.cpu), file)
+            scratch.write_bytes(encoded.getbuffer())
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(scratch)
             if foreign:
                 raise UserError(
@@ -77,7 +81,7 @@ class Checkpoint:
             class_names=tuple(stored["class_names"]),
             img_size=stored["preprocessing"]["img_size"],
             conf=stored["conf"],
-            trained_on=TrainingData(**stored["data"]),
+            trained_on=TrainingData(**stored["data"], photo_digests=str(stored.get("photo_digests", ""))),
             epoch=stored["epoch"],
             training=stored["training"],
             origin={str(key): str(value) for key, value in stored.get("origin", {}).items()},

@@ -20,7 +20,7 @@ from supermarket.engine.description import with_training_parts
 from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.new_products import adopt_old_model
 from supermarket.engine.recipe import inherit_recipe
-from supermarket.engine.run_folder import LAST, RESOLVED_CONFIG, work_dir_of
+from supermarket.engine.run_folder import LAST, work_dir_of
 from supermarket.engine.tasks import DETECTION, HEADS, SEGMENTATION, task_of
 from supermarket.engine.transfer import check_same_kind
 from supermarket.errors import UserError, did_you_mean
@@ -97,8 +97,8 @@ def prepare_config(config: Config) -> Config:
             f"{config.filename} is not a training config. Inherit one, such as configs/yolov5s_supermarket.py."
         )
     work_dir = work_dir_of(config)
-    # The Runner dumps the config into the work dir under this name, which must not be the user's own file's.
-    config = Config(copy.deepcopy(config.to_dict()), cfg_text=config.text or " ", filename=RESOLVED_CONFIG)
+    # Without a file name, the Runner dumps it into the work dir under the time, where it replaces nothing.
+    config = Config(copy.deepcopy(config.to_dict()), cfg_text=config.text or " ")
     config.work_dir = str(work_dir)
     config.default_hooks = without_disabled(config.default_hooks)
     config.model = config.model.get("architecture", config.model)

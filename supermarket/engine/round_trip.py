@@ -33,6 +33,8 @@ def saved_form(network: Any, model_config: Mapping[str, Any]) -> SavedForm:
     for description in (describe(model_config), describe(model_config, keep_further_parts=True)):
         try:
             return _round_trip(network, description)
+        except OSError:  # Such as a full disk, which is no fault of the config.
+            raise
         except Exception as error:  # A user's part can raise anything.
             faults.append(str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}")
     raise UserError(

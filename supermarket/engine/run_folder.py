@@ -1,18 +1,18 @@
 """The files of a run's work dir."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from mmengine.config import Config
-from mmengine.dist import is_main_process
 
 from supermarket.errors import UserError
+from supermarket.files import guard_of
 from supermarket.formats.paths import absolute
+from supermarket.output import claim, new_earlier_run
 from supermarket.tracking.run_record import RUN_RECORD
 
 BEST, LAST = "best.pth", "last.pth"
@@ -20,7 +20,7 @@ METRICS, HISTORY, LOG, PLOTS = "metrics.json", "history.csv", "train.log", "plot
 RESOLVED_CONFIG, OPTIONS = "resolved_config.py", "options.json"
 COMBINED_DATA, NEW_PRODUCTS = "combined_data", "new_products.json"
 # `last.pth` moves first: after a kill part-way, `--resume` must not carry on a run whose other files have gone.
-_RUN_FILES = (LAST, RUN_RECORD, NEW_PRODUCTS, METRICS, HISTORY, LOG, PLOTS, RESOLVED_CONFIG, OPTIONS, BEST)
+RUN_FILES = (LAST, RUN_RECORD, NEW_PRODUCTS, METRICS, HISTORY, LOG, PLOTS, RESOLVED_CONFIG, OPTIONS, BEST)
 
 
 def work_dir_of(config: Config) -> Path:
@@ -33,8 +33,8 @@ def set_earlier_run_aside(work_dir: Path) -> Path | None:
 
 
 def move_aside(work_dir: Path, more: Sequence[Path] = ()) -> Path:
-    folder = next(path for number in count(1) if not (path := work_dir / "earlier_runs" / str(number)).exists())
-    for path in [*(work_dir / name for name in _RUN_FILES), *more]:
+    folder = new_earlier_run(work_dir)
+    for path in [*(work_dir / name for name in RUN_FILES), *more]:
         if path.exists():
             moved = folder / path.relative_to(work_dir)
             moved.parent.mkdir(parents=True, exist_ok=True)
@@ -52,14 +52,20 @@ def saved_options(work_dir: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def only_run_in(work_dir: Path) -> Iterator[None]:
-    lock = FileLock(work_dir / ".lock", timeout=0)
-    try:
-        if is_main_process():
-            lock.acquire()
-    except Timeout:
-        raise UserError(f"Another run is training in {work_dir}. Wait for it, or choose another --work-dir.") from None
-    try:
+def holding_work_dir(
+    work_dir: Path, command: str, names: Sequence[str] = RUN_FILES, data: Sequence[Any] = ()
+) -> Iterator[None]:
+    """Lock a work dir and list what is written there. ``data`` has the paths of the run's datasets, or ``None``.
+
+    Where there is no earlier run, none of ``names`` may be someone else's. An earlier run's files are moved or copied
+    to ``earlier_runs`` when their turn comes.
+    """
+    # A stage or a trial lies in a work dir that is already held. The process group may not have started yet.
+    if guard_of(work_dir) or os.environ.get("RANK", "0") != "0":
         yield
-    finally:
-        lock.release()
+        return
+    inputs = [absolute(str(path)) for path in data if path]
+    with claim(work_dir, command, names, inputs=inputs, option="--work-dir") as output, output.in_place():
+        if not (work_dir / RESOLVED_CONFIG).exists():
+            output.require_own()
+        yield

@@ -8,11 +8,12 @@ import torch
 from mmengine.config import Config
 from mmengine.dist import is_distributed
 
+from supermarket.compat.loader_workers import stop_loader_workers
 from supermarket.compat.runner import QuietRunner
 from supermarket.engine.config_files import explaining_config_mistakes, load_config, merge_options
 from supermarket.engine.hooks.tracking import TrackingHook
 from supermarket.engine.preparation import NESTED_KEYS, prepare_config
-from supermarket.engine.run_folder import only_run_in, saved_options, work_dir_of
+from supermarket.engine.run_folder import holding_work_dir, saved_options, work_dir_of
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
 from supermarket.messages import end_log, start_log
@@ -56,17 +57,22 @@ def train(config: str | Path | Config, options: Mapping[str, Any] | None = None)
     joined_here = not is_distributed()
     start_log()
     try:
-        config = prepare_config(config)
-        with only_run_in(work_dir), explaining_config_mistakes():
-            runner = _TrainRunner.from_cfg(config)
-            try:
-                runner.train()
-            finally:
-                for hook in runner.hooks:
-                    if isinstance(hook, TrackingHook):
-                        hook.finish("FAILED")  # A run that ended well has been marked by now.
+        with holding_work_dir(work_dir, "train", data=[config.get("data"), config.get("replay")]):
+            _run(prepare_config(config))
     finally:
         end_log()
     if joined_here and is_distributed():
         torch.distributed.destroy_process_group()
     return work_dir
+
+
+def _run(config: Config) -> None:
+    with explaining_config_mistakes():
+        runner = _TrainRunner.from_cfg(config)
+        try:
+            runner.train()
+        finally:
+            stop_loader_workers(runner)
+            for hook in runner.hooks:
+                if isinstance(hook, TrackingHook):
+                    hook.finish("FAILED")  # A run that ended well has been marked by now.

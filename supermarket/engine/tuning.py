@@ -20,17 +20,19 @@ from optuna.trial import TrialState
 
 from supermarket.engine.config_files import load_config, merge_options
 from supermarket.engine.hooks.course import DivergedError
-from supermarket.engine.run_folder import LAST, METRICS, only_run_in
+from supermarket.engine.run_folder import LAST, METRICS
 from supermarket.engine.training import plain_options, train
 from supermarket.errors import UserError
-from supermarket.files import replacing, sha256_of
+from supermarket.files import remove, replacing, sha256_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.formats.paths import absolute
 from supermarket.messages import show_messages
+from supermarket.output import claim
 
 logger = logging.getLogger(__name__)
 WINNER, TRIALS = "best_config.py", "trials.csv"
+_STUDY, _RUNS = "study.log", "trials"
 _GENERATION = 6
 
 
@@ -47,7 +49,12 @@ def tune(config_name: str | Path, options: Mapping[str, Any] | None = None, tria
             f"Tuning needs --trials of 1 or more, and a training config with a search, unlike {config_name}."
         )
     space = _space_of(config)
-    with only_run_in(folder):
+    inputs = [absolute(str(config[key])) for key in ("data", "replay", "weights") if config.get(key)]
+    names = (WINNER, TRIALS, _STUDY, _RUNS)
+    with claim(folder, "tune", names, inputs=inputs, option="--work-dir") as output, output.in_place():
+        if not ((folder / _STUDY).exists() and (folder / _RUNS).is_dir()):  # No earlier search.
+            output.require_own()
+        output.begin(folder / _STUDY)
         study = _study_in(folder, config)
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # Cut short; its training resumes.
             study.tell(trial.number, state=TrialState.FAIL)
@@ -61,7 +68,7 @@ def tune(config_name: str | Path, options: Mapping[str, Any] | None = None, tria
                 "Trial %d of %d: %s.", done + 1, trials, ", ".join(f"{name} {value}" for name, value in values.items())
             )
             changes = options | machine | {space[name]["key"]: value for name, value in values.items()}
-            study.tell(running, _score(base, changes, folder / "trials" / str(done + 1)))
+            study.tell(running, _score(base, changes, folder / _RUNS / str(done + 1)))
             _write_results(study, base, options, space, folder)
         _write_results(study, base, options, space, folder)
     logger.info(
@@ -107,7 +114,7 @@ def _study_in(folder: Path, config: Config) -> optuna.Study:
     files = [fingerprint_of(Dataset(str(config[key]))) for key in ("data", "replay") if config.get(key)]
     files += [sha256_of(absolute(config.weights))] if config.weights else []
     setting = joblib.hash([pformat(config.to_dict()), files])
-    storage = JournalStorage(JournalFileBackend(str(folder / "study.log")))
+    storage = JournalStorage(JournalFileBackend(str(folder / _STUDY)))
     study = optuna.create_study(storage=storage, study_name="tune", direction="maximize", load_if_exists=True)
     if study.user_attrs.get("setting", setting) != setting:
         raise UserError(f"{folder} holds a search with another config, data or options. Choose another --work-dir.")
@@ -127,7 +134,7 @@ def _score(config: Config, options: Mapping[str, Any], work_dir: Path) -> float:
         except DivergedError:
             logger.info("This trial diverged, and scores 0.")
             return 0.0
-    (work_dir / LAST).unlink(missing_ok=True)
+    remove(work_dir / LAST)
     metrics = json.loads((work_dir / METRICS).read_bytes())
     return metrics["mAP" if "mAP" in metrics else "mIoU"]
 

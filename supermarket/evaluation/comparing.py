@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from supermarket.errors import UserError
 from supermarket.evaluation import detection, segmentation
+from supermarket.evaluation.unseen import without_training_photos
 from supermarket.formats.dataset import Dataset, no_boxes_message
 from supermarket.formats.pixel_labels import PixelLabels
-from supermarket.formats.records import Split
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.runtime.training_data import TrainingData
 
@@ -49,7 +49,9 @@ def standing_of(
 def _detector_standing(
     predictor: DetectionPredictor, dataset: Dataset, split: str, trainings: Sequence[TrainingData]
 ) -> Standing:
-    photos, trained_photos = _without_training_photos(dataset.split(split), trainings)
+    labelled_photos = dataset.split(split)
+    photos = without_training_photos(labelled_photos, trainings)
+    trained_photos = len(labelled_photos.records) - len(photos.records)
     if not photos.box_count:
         raise UserError(no_boxes_message(photos, dataset))
     labelled = [name for name, count in zip(photos.class_names, photos.boxes_per_class(), strict=True) if count]
@@ -66,20 +68,8 @@ def _segmentor_standing(
     # Unknown classes follow the model's own, so that their pixels count as its mistakes.
     names = tuple(dict.fromkeys([*predictor.class_names, *labels.class_names]))
     masks = labels.split(split, names, (), predictor.trained_on.unlabelled)
-    photos, trained_photos = _without_training_photos(masks.photos, trainings)
+    photos = without_training_photos(masks.photos, trainings)
+    trained_photos = len(masks.photos.records) - len(photos.records)
     metrics = segmentation.evaluate(predictor, replace(masks, photos=photos)).to_dict()
     by_class = {name: scores["IoU"] for name, scores in metrics["per_class"].items() if scores["pixels"]}
     return Standing("mIoU", by_class, metrics["photos"], trained_photos)
-
-
-def _without_training_photos(photos: Split, trainings: Sequence[TrainingData]) -> tuple[Split, int]:
-    """The rest of the split, and how many photos went."""
-    paths = [record.image for record in photos.records]
-    trained = {photo for training in trainings for photo in training.photos_among(paths)}
-    records = [record for record in photos.records if record.image not in trained]
-    if trained and not records:
-        raise UserError(
-            f"{photos.source}: all {len(paths)} photos were trained on, so a score on them would say nothing. "
-            "It takes labelled photos that no scored model has learnt from."
-        )
-    return replace(photos, records=records), len(paths) - len(records)

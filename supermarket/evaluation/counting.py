@@ -11,7 +11,8 @@ from supermarket.runtime.detections import Detections
 from supermarket.runtime.nms import area, nms, pairwise_intersection, pairwise_iou
 
 MATCH_IOU = 0.5
-_LEAST_CONF = 0.01
+# No threshold is chosen below this.
+MIN_CONF = 0.01
 _UNMATCHED = -1
 
 
@@ -38,7 +39,7 @@ class Matches:
         if not f1.any():
             return Protocol.conf
         weakest_kept = self.scores[f1.argmax()]
-        return float(weakest_kept + self.scores[self.scores < weakest_kept].max(initial=_LEAST_CONF)) / 2
+        return float(weakest_kept + self.scores[self.scores < weakest_kept].max(initial=MIN_CONF)) / 2
 
     def confusion(self, conf: float) -> np.ndarray:
         """Counts by true class (rows) and predicted class (columns). The last row and column are the background."""
@@ -50,7 +51,14 @@ class Matches:
         return counts
 
 
+def one_per_object(found: Detections) -> Detections:
+    """The boxes of the scoring protocol, thinned out as the default NMS would."""
+    found = found.select(found.scores >= MIN_CONF)
+    return found.select(nms(found.boxes, Protocol.iou, max(1, len(found))))
+
+
 def match(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> Matches:
+    """Give each labelled object to the best of the boxes that cover it."""
     per_photo = [_match_photo(record, detections) for record, detections in zip(records, found, strict=True)]
     scores, class_ids, true_ids = (np.concatenate(column) for column in zip(*per_photo, strict=True))
     order = np.argsort(-scores, kind="stable")
@@ -59,8 +67,6 @@ def match(records: Sequence[Record], found: Sequence[Detections], class_count: i
 
 
 def _match_photo(record: Record, found: Detections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    found = found.select(found.scores >= _LEAST_CONF)
-    found = found.select(nms(found.boxes, Protocol.iou, max(1, len(found))))
     labels = record.labels[~record.crowd]
     overlaps = pairwise_iou(found.boxes, record.boxes[~record.crowd])
     overlaps[overlaps < MATCH_IOU] = 0

@@ -6,26 +6,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from supermarket.evaluation.detection import DetectionReport
-from supermarket.evaluation.plots import confusion_figure, figure_at, joined
-from supermarket.formats.images import read_image, write_image
-from supermarket.runtime.decoding import Protocol
+from supermarket.evaluation.plots import confusion_figure, figure_at, joined, save_picture
+from supermarket.formats.images import read_image
 from supermarket.runtime.drawing import annotated
 from supermarket.runtime.letterbox import resize, scaled_size
-from supermarket.runtime.nms import nms
 
 _MOST_NAMED_CURVES = 8
 _SAMPLE_PHOTOS, _SAMPLE_SIZE = 3, 800
 
 
 def plot_report(report: DetectionReport, folder: Path) -> None:
-    conf = report.matches.best_conf()
+    conf = report.conf
     with figure_at(folder / "pr_curves.png", 13, 5) as figure:
         by_recall, by_conf = figure.subplots(1, 2)
         _draw_pr_curves(by_recall, report)
         _draw_threshold_curves(by_conf, report, conf)
     names, title = [*report.class_names, "(background)"], f"Boxes at confidence {conf:.2f}"
-    confusion_figure(folder / "confusion_matrix.png", report.matches.confusion(conf), names, title)
-    write_image(folder / "predictions.jpg", _samples(report, conf))
+    confusion_figure(folder / "confusion_matrix.png", report.confusion, names, title)
+    save_picture(folder / "predictions.jpg", _samples(report))
 
 
 def _draw_pr_curves(axes: Axes, report: DetectionReport) -> None:
@@ -44,18 +42,16 @@ def _draw_pr_curves(axes: Axes, report: DetectionReport) -> None:
 def _draw_threshold_curves(axes: Axes, report: DetectionReport, conf: float) -> None:
     for name, curve in zip(("precision", "recall", "F1"), report.matches.curves(), strict=True):
         axes.plot(report.matches.scores, curve, label=name)
-    axes.axvline(conf, color="k", linestyle=":", label=f"best F1 at {conf:.2f}")
+    axes.axvline(conf, color="k", linestyle=":", label=f"the model's {conf:.2f}")
     axes.set(xlabel="confidence", xlim=(0, 1), ylim=(0, 1.02), title="Counting, one box per object")
     axes.legend(loc="lower left")
 
 
-def _samples(report: DetectionReport, conf: float) -> np.ndarray:
+def _samples(report: DetectionReport) -> np.ndarray:
     """A few photos across the split, one to a row: labels on the left, predictions on the right."""
     rows = []
     for index in np.unique(np.linspace(0, len(report.records) - 1, _SAMPLE_PHOTOS).astype(int)):
-        record, found = report.records[index], report.found[index]
-        found = found.select(found.scores >= conf)
-        found = found.select(nms(found.boxes, Protocol.iou, Protocol.max_boxes))
+        record, found = report.records[index], report.counted[index]
         image = resize(read_image(record.image), scaled_size(record.size_wh, _SAMPLE_SIZE))
         scale = _SAMPLE_SIZE / max(record.size_wh)
         labelled = annotated(image, record.boxes * scale, record.labels, report.class_names)

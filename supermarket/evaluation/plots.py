@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import cv2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.ticker import MaxNLocator
 
+from supermarket.files import replacing
 from supermarket.runtime.drawing import FONT_FILE
 
 _MOST_CONFUSION_CLASSES = 40
@@ -29,8 +31,14 @@ def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
     with matplotlib.rc_context({"font.family": _font_families(), "text.parse_math": False}):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=100)
+        with replacing(path) as scratch:
+            figure.savefig(scratch, format="png", dpi=100)
+
+
+def save_picture(path: Path, picture: np.ndarray) -> None:
+    """Write BGR pixels in the format of the path's suffix, whole or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
 
 
 def confusion_figure(

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from supermarket.evaluation.plots import confusion_figure, joined
+from supermarket.evaluation.plots import confusion_figure, joined, save_picture
 from supermarket.evaluation.segmentation import SegmentationReport
-from supermarket.formats.images import read_image, write_image
+from supermarket.formats.images import read_image
 from supermarket.runtime.drawing import overlaid
 from supermarket.runtime.letterbox import resize, scaled_size
 
@@ -19,4 +19,4 @@ def plot_report(report: SegmentationReport, folder: Path) -> None:
     for record, *masks in report.samples:
         image = resize(read_image(record.image), scaled_size(record.size_wh, _SAMPLE_SIZE))
         rows.append(joined([overlaid(image, mask, report.class_names) for mask in masks], axis=1))
-    write_image(folder / "predictions.jpg", joined(rows, axis=0))
+    save_picture(folder / "predictions.jpg", joined(rows, axis=0))

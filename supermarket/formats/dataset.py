@@ -25,14 +25,20 @@ ALL = "all"
 
 
 class Dataset:
-    """No label is kept between two ``Dataset`` objects, so an edit is always seen. Train and val share no photo."""
+    """No label is kept between two ``Dataset`` objects, so an edit is always seen.
+
+    Train and val share no photo, unless ``as_stated`` keeps them as the files name them.
+    """
 
     @collector_paused()
-    def __init__(self, location: str | PathLike[str], findings: Findings | None = None) -> None:
+    def __init__(
+        self, location: str | PathLike[str], findings: Findings | None = None, as_stated: bool = False
+    ) -> None:
         if not str(location).strip():
             raise UserError("The dataset's path is empty. Give a data.yaml, a COCO JSON file or a labelled folder.")
         self.path, self.findings = absolute(location), findings or Findings()
         self._reader = reader_of(self.path, self.findings)
+        self._as_stated = as_stated
         self._stated: dict[str, Split] = {}
         self._read: dict[str, Split] = {}
         self._reported: Counter[str] = Counter()
@@ -51,6 +57,11 @@ class Dataset:
         if "val" in self._reader.splits:
             return self._overlap.needs_holdout
         return "train" in self._reader.splits
+
+    @property
+    def val_overlaps_train(self) -> bool:
+        """Whether the files name training photos for validation, which its validation split then lacks."""
+        return "val" in self._reader.splits and (self._overlap.needs_holdout or self._overlap.giving_way == "val")
 
     @property
     def split_names(self) -> tuple[str, ...]:
@@ -72,11 +83,11 @@ class Dataset:
                 self._read.update(self._held_out_splits())
             else:
                 self._read[name] = self._with_new_notes(
-                    self._overlap.removed_from(self.stated_split(name), self.findings)
+                    self._overlap.removed_from(self._stated_split(name), self.findings)
                 )
         return self._read[name]
 
-    def stated_split(self, name: str) -> Split:
+    def _stated_split(self, name: str) -> Split:
         """A split as the files state it, also where its photos are named for training too."""
         split = self._as_read(name)
         kept = [class_name for class_name in split.class_names if class_name not in self._spare_classes]
@@ -126,6 +137,8 @@ class Dataset:
 
     @cached_property
     def _overlap(self) -> Overlap:
+        if self._as_stated:
+            return Overlap()
         return overlap_of(self._photos.get("train", ()), self._photos.get("val", ()))
 
     def _as_read(self, name: str) -> Split:
@@ -176,11 +189,11 @@ class Dataset:
     def _held_out_splits(self) -> dict[str, Split]:
         from supermarket.formats.holdout import SEED, VAL_SHARE, has_scene, hold_out  # scipy is slow to import
 
-        pool, cause = self.stated_split("train"), "the data states no val split"
+        pool, cause = self._stated_split("train"), "the data states no val split"
         if "val" in self._reader.splits:
             cause = "the data names the same photos for train and val"
             if self._overlap.val_only:
-                stated = self.stated_split("val").renumbered(pool.class_names)
+                stated = self._stated_split("val").renumbered(pool.class_names)
                 added = [record for record in stated.records if str(record.image) in self._overlap.val_only]
                 pool = replace(pool, records=[*pool.records, *added])
             self.findings.note(f"val split set aside, as {cause}", partial(str, self.path))
@@ -199,13 +212,13 @@ def _parents_of(files: Iterable[str]) -> set[Path]:
 
 
 def read_split(
-    location: str | PathLike[str],
+    data: Dataset | str | PathLike[str],
     split: str,
     class_names: Sequence[str] | None = None,
     leave_out: Collection[str] = (),
 ) -> Split:
     """One split's boxes, their labels indexing ``class_names`` (by default the dataset's), without ``leave_out``."""
-    dataset = Dataset(location)
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
     photos = dataset.split(split)
     if not photos.records:
         cause = " It takes two different labelled photos to hold one out." * dataset.holds_out

@@ -1,27 +1,29 @@
 """Predicting many sources into an output folder."""
 
-import json
 import logging
+import math
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from supermarket.formats.images import UnreadableImageError, read_image
+from supermarket.formats.images import UnreadableImageError, read_header, read_image
+from supermarket.output import claim
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
-from supermarket.runtime.detection_predictor import DetectionPredictor
 from supermarket.runtime.frames import Frame, LiveFrames, video_frames
-from supermarket.runtime.outputs import CROPS, PICTURES, PREDICTIONS_FILE, OutputFolder
+from supermarket.runtime.outputs import CROPS, PICTURES, ResultWriter, result_names
 from supermarket.runtime.predictor import Photo, Predictor
 from supermarket.runtime.sources import Source, Stream, is_video
 
 logger = logging.getLogger(__name__)
+# A larger photo is decoded again for its picture, so that those which wait take little memory.
+_MAX_QUEUED_PIXELS = 6_000_000
 
 
 @dataclass
@@ -38,41 +40,47 @@ def predict_sources(
     kinds: Collection[str],
     max_frames: int | None = None,
 ) -> Outcome:
-    """Write ``predictions.jsonl`` and the folders in ``kinds``. An unreadable source is named and passed over."""
+    """Write ``predictions.jsonl`` and the folders in ``kinds``. An unreadable source is named and passed over.
+
+    If none can be read, the earlier results stay.
+    """
     outcome, files = Outcome(), [source for source in sources if isinstance(source, Path)]
-    live = LiveFrames([source for source in sources if isinstance(source, Stream)])
-    total = len(files) if len(files) == len(sources) and not any(map(is_video, files)) else max_frames
+    streams = [source for source in sources if isinstance(source, Stream)]
+    live = LiveFrames(streams)
+    total = max_frames if streams or any(map(is_video, files)) else len(files)
     with (
+        claim(out, "predict", result_names(kinds), photos=files) as output,
         # Interrupting is how a run on streams ends.
-        suppress(*[KeyboardInterrupt] * (len(files) < len(sources))),
-        closing(OutputFolder(out, sources, kinds, predictor.class_names)) as output,
+        suppress(KeyboardInterrupt) if streams else nullcontext(),
         closing(live.frames()) as live_frames,
-        # backslashreplace writes a file name that is not UTF-8 as the JSON escapes that lead back to it.
-        (out / PREDICTIONS_FILE).open("w", buffering=1, encoding="utf-8", errors="backslashreplace") as lines,
     ):
-
-        def write(frame: Frame, found: Any) -> tuple[Frame, dict[str, Any], Any]:
-            return frame, *output.write(frame, found)
-
-        stored = islice(
-            _predict_files(predictor, files, outcome.unreadable, PICTURES in kinds or CROPS in kinds), max_frames
-        )
+        output.require_own()
+        stored = _predict_files(predictor, files, outcome.unreadable, PICTURES in kinds or CROPS in kinds)
         # A live frame is never queued, so that each result is as fresh as it can be.
-        written = chain(
-            map_in_threads(lambda pair: write(*pair), stored) if kinds else (write(*pair) for pair in stored),
-            (write(frame, predictor.result_of(frame.image)) for frame in live_frames),
-        )
-        for frame, line, picture in track(islice(written, max_frames), "Predicting", total):
-            if line.get("capped"):
-                cap = cast(DetectionPredictor, predictor).protocol.max_boxes
-                logger.warning("%s reached the cap of %d boxes; raise --max-boxes or --conf.", frame.source, cap)
-            lines.write(json.dumps(line, ensure_ascii=False) + "\n")
-            if picture is not None:
-                output.add_to_video(frame, picture)
-            outcome.frames += 1
-            outcome.boxes += len(line.get("boxes", ()))
+        fresh = ((frame, predictor.result_of(frame.image)) for frame in live_frames)
+        results = islice(chain(stored, fresh), max_frames)
+        if first := next(results, None):
+            with ResultWriter(output, sources, kinds, predictor.class_names) as writer:
+                in_threads = bool(kinds) and not streams
+                _write_all(track(chain([first], results), "Predicting", total), writer, in_threads, outcome)
     outcome.unreadable += live.failures
     return outcome
+
+
+def _write_all(results: Iterable[tuple[Frame, Any]], writer: ResultWriter, in_threads: bool, outcome: Outcome) -> None:
+    def write(result: tuple[Frame, Any]) -> tuple[Frame, dict[str, Any], np.ndarray | None]:
+        return result[0], *writer.write(*result)
+
+    written = map_in_threads(write, results) if in_threads else (write(result) for result in results)
+    with closing(written):  # No thread may write on after a failure.
+        for frame, line, picture in written:
+            if line.get("capped"):
+                logger.warning("%s reached the cap on boxes; raise --max-boxes or --conf.", frame.source)
+            writer.add_line(line)
+            if picture is not None:
+                writer.add_to_video(frame, picture)
+            outcome.frames += 1
+            outcome.boxes += len(line.get("boxes", ()))
 
 
 def _predict_files(
@@ -87,7 +95,7 @@ def _predict_files(
     def read_once(file: Path) -> Path | np.ndarray:
         """For both the model and the picture. The predictor reports what cannot be read."""
         with suppress(UnreadableImageError):
-            if not is_video(file) and predictor.decodes_whole(file):
+            if not is_video(file) and math.prod(read_header(file).upright_wh) < _MAX_QUEUED_PIXELS:
                 return read_image(file)
         return file
 

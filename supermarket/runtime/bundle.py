@@ -10,7 +10,7 @@ from typing import Any
 
 from supermarket import __version__
 from supermarket.errors import UserError
-from supermarket.files import replacing, sha256_of, write_json
+from supermarket.files import remove, replacing, sha256_of, write_json
 from supermarket.formats.limits import read_limited
 from supermarket.runtime.decoding import Protocol
 from supermarket.runtime.letterbox import PAD_VALUE
@@ -66,15 +66,15 @@ class Bundle:
 
     def copied_to(self, folder: Path) -> "Bundle":
         """Files are named by their contents, so writing ``bundle.json`` replaces an earlier bundle in one step."""
-        earlier, names = _files_listed_in(folder), {file["name"] for file in self.files.values()}
+        earlier, names = files_listed_in(folder), {file["name"] for file in self.files.values()}
         try:
             for name in names:
                 with replacing(folder / name) as scratch:
                     shutil.copyfile(self.folder / name, scratch)
             write_json(folder / MANIFEST, self.to_dict())
         finally:
-            for name in (earlier | names) - _files_listed_in(folder):
-                (folder / name).unlink(missing_ok=True)
+            for name in (earlier | names) - files_listed_in(folder):
+                remove(folder / name)
         return replace(self, folder=folder)
 
     def _network_sha256(self) -> str:
@@ -116,6 +116,7 @@ class Bundle:
             "network_sha256": self._network_sha256(),
             "source": {**self.source, "data": self.trained_on.to_dict()},
             "parity": self.parity,
+            "photo_digests": self.trained_on.photo_digests,
         }
         if self.int8_layers:
             stored.update(int8_layers=self.int8_layers, float_layers=self.float_layers)
@@ -174,7 +175,7 @@ class Bundle:
             batch_size=stored["input"]["batch_size"],
             outputs=tuple(stored["outputs"]),
             weights_precision=stored["precision"],
-            trained_on=TrainingData(**source.pop("data")),
+            trained_on=TrainingData(**source.pop("data"), photo_digests=str(stored.get("photo_digests", ""))),
             source=source,
             files=stored["files"],
             parity=stored["parity"],
@@ -184,7 +185,8 @@ class Bundle:
         )
 
 
-def _files_listed_in(folder: Path) -> set[str]:
+def files_listed_in(folder: Path) -> set[str]:
+    """The names of the files that a folder's ``bundle.json`` lists, if it has one that can be read."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         return {Path(file["name"]).name for file in json.loads((folder / MANIFEST).read_bytes())["files"].values()}
     return set()

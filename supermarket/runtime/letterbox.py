@@ -10,18 +10,12 @@ from supermarket.errors import UserError
 
 PAD_VALUE = 114
 PAD_COLOUR = (PAD_VALUE,) * 3
-LARGE_PHOTO_PIXELS = 6_000_000
 
 
 def scaled_size(size_wh: tuple[int, int], img_size: int) -> tuple[int, int]:
     """The size of a photo whose longer side is scaled to ``img_size``."""
     scale = img_size / max(size_wh)
     return max(1, round(size_wh[0] * scale)), max(1, round(size_wh[1] * scale))
-
-
-def decode_shrink(size_wh: tuple[int, int], img_size: int) -> float:
-    """How much smaller validation may decode a JPEG. That changes pixels a little, so it is kept for large photos."""
-    return max(size_wh) / img_size if size_wh[0] * size_wh[1] >= LARGE_PHOTO_PIXELS else 1
 
 
 def resize(image: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:

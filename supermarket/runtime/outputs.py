@@ -1,35 +1,37 @@
-"""The files that ``predict`` writes for a frame, beside its line in ``predictions.jsonl``."""
+"""The files that ``predict`` writes: ``predictions.jsonl``, pictures, videos, masks, labels and crops."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
-from supermarket.errors import UserError
-from supermarket.formats.images import read_header, read_image, write_image
+from supermarket.files import replacing
+from supermarket.formats.images import read_header, read_image
 from supermarket.formats.shapes import Shape
 from supermarket.formats.yolo_labels import format_row
+from supermarket.output import Output
 from supermarket.runtime.detections import Detections
 from supermarket.runtime.frames import Frame
-from supermarket.runtime.letterbox import resize
 from supermarket.runtime.segmentation import Segmentation
 from supermarket.runtime.sources import Source, Stream, is_video
+from supermarket.runtime.video_output import VideoFile
 
 PICTURES, MASKS, LABELS, CROPS = FOLDERS = ("pictures", "masks", "labels", "crops")
-PREDICTIONS_FILE = "predictions.jsonl"
-# Lists the folders that predict made, to tell them from a dataset's own masks and labels.
-_OWN_FOLDERS_FILE = ".predicted"
+PREDICTIONS_FILE, CLASSES_FILE = "predictions.jsonl", "classes.txt"
+# A stream's video starts anew at this size, and only the part before is kept.
+MAX_STREAM_VIDEO_BYTES = 250_000_000
 _LONGEST_NAME = 60
 
 
-def own_folders(folder: Path) -> set[str]:
-    """The kinds of result that earlier runs wrote into an output folder."""
-    listing = folder / _OWN_FOLDERS_FILE
-    return {PICTURES, *(listing.read_text().split() if listing.exists() else ())}
+def result_names(kinds: Collection[str]) -> list[str]:
+    """The folders and files that a run writes for these ``kinds`` of ``FOLDERS``."""
+    return [*kinds, *([CLASSES_FILE] if LABELS in kinds else []), PREDICTIONS_FILE]
 
 
 def _file_name(text: str) -> str:
@@ -65,32 +67,49 @@ def _stems(sources: Sequence[Source]) -> dict[Source, Path]:
     }
 
 
-class OutputFolder:
-    """``kinds`` are those of ``FOLDERS`` to fill."""
+class ResultWriter(ExitStack):
+    """Fills those of ``FOLDERS`` that are in ``kinds``, within a ``with`` block.
 
-    def __init__(self, folder: Path, sources: Sequence[Source], kinds: Collection[str], class_names: Sequence[str]):
-        self.folder, self.kinds, self._stems = folder, kinds, _stems(sources)
+    The results of files replace the earlier ones once the block succeeds. With a stream among the ``sources`` there is
+    no end to wait for, so the earlier results go at once, and the new ones can be read as they come.
+    """
+
+    def __init__(self, output: Output, sources: Sequence[Source], kinds: Collection[str], class_names: Sequence[str]):
+        super().__init__()
+        self.output, self.kinds, self._class_names = output, kinds, class_names
+        self._is_live = any(isinstance(source, Stream) for source in sources)
+        self._stems = _stems(sources)
         self._class_folders = _distinct([Path(_file_name(name)) for name in class_names], "2" * len(class_names))
-        self._videos: dict[Source, tuple[cv2.VideoWriter, tuple[int, int]]] = {}
-        self._claim(sources)
-        if LABELS in kinds:
-            (folder / LABELS).mkdir(exist_ok=True)
-            (folder / "classes.txt").write_text("".join(f"{name}\n" for name in class_names), encoding="utf-8")
+        self._videos: dict[Source, VideoFile] = {}
 
-    def _claim(self, sources: Sequence[Source]) -> None:
-        own = own_folders(self.folder)
-        homes = {source.parent: source for source in sources if isinstance(source, Path)}
-        for kind in self.kinds:
-            target = self.folder / kind
-            for home, source in homes.items():
-                if home.resolve().is_relative_to(target.resolve()):
-                    raise UserError(f"{source} lies in {target}, where {kind} are written. Choose another --out.")
-            in_the_way = [*target.glob("[!.]*"), *(self.folder.glob("classes.txt") if kind == LABELS else ())]
-            if kind not in own and in_the_way:
-                raise UserError(f"{in_the_way[0]} is not from predict, and could be overwritten. Choose another --out.")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if new := set(self.kinds) - own:
-            (self.folder / _OWN_FOLDERS_FILE).write_text("\n".join(sorted(own | new)))
+    def __enter__(self) -> "ResultWriter":
+        with ExitStack() as opening:
+            if self._is_live:
+                self.output.clear()
+                opening.enter_context(self.output.in_place())
+                self.folder = self.output.folder
+                self.output.begin(self.folder / PREDICTIONS_FILE)
+                opening.callback(self.output.finish, self.folder / PREDICTIONS_FILE)
+            else:
+                self.folder = opening.enter_context(self.output.staged())
+            # backslashreplace writes a file name that is not UTF-8 as the JSON escapes that lead back to it.
+            lines = (self.folder / PREDICTIONS_FILE).open("w", buffering=1, encoding="utf-8", errors="backslashreplace")
+            self._lines = opening.enter_context(lines)
+            opening.callback(self._close_videos)
+            if LABELS in self.kinds:
+                self._save(self.folder / CLASSES_FILE, "".join(f"{name}\n" for name in self._class_names).encode())
+            self.push(opening.pop_all())
+        return self
+
+    def _save(self, path: Path, content: bytes) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self._is_live:
+            self.output.write(path, content)
+        else:
+            path.write_bytes(content)
+
+    def _save_image(self, path: Path, image: np.ndarray) -> None:
+        self._save(path, cv2.imencode(path.suffix, image)[1].tobytes())
 
     def _path(self, kind: str, frame: Frame, ending: str, within: Path | str = "") -> Path:
         stem = self._stems[frame.source] if frame.index is None else self._stems[frame.source] / f"{frame.index:06d}"
@@ -105,8 +124,8 @@ class OutputFolder:
         if isinstance(image, Path) and (PICTURES in self.kinds or CROPS in self.kinds):
             image = read_image(image)
         if isinstance(found, Segmentation):
-            write_image(mask := self._path(MASKS, frame, ".png"), found.mask)
-            line.update(mask=str(mask), classes=list(found.class_names))
+            self._save_image(mask := self._path(MASKS, frame, ".png"), found.mask)
+            line.update(mask=str(self.output.folder / mask.relative_to(self.folder)), classes=list(found.class_names))
         else:
             line.update(found.to_dict(), **({"capped": True} if found.capped else {}))
             if LABELS in self.kinds:
@@ -119,35 +138,47 @@ class OutputFolder:
         picture = found.drawn_on(image, with_legend=frame.index is None)
         if frame.index is not None:
             return line, picture
-        write_image(self._path(PICTURES, frame, ".jpg"), picture)
+        self._save_image(self._path(PICTURES, frame, ".jpg"), picture)
         return line, None
 
     def _write_labels(self, frame: Frame, found: Detections) -> None:
         size_wh = read_header(frame.image).upright_wh if isinstance(frame.image, Path) else frame.image.shape[1::-1]
         rows = zip(found.class_ids.tolist(), found.boxes.tolist(), strict=True)
-        path = self._path(LABELS, frame, ".txt")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(format_row(class_id, Shape("", box), size_wh) for class_id, box in rows))
+        text = "".join(format_row(class_id, Shape("", box), size_wh) for class_id, box in rows)
+        self._save(self._path(LABELS, frame, ".txt"), text.encode())
 
     def _write_crops(self, frame: Frame, found: Detections, image: np.ndarray) -> None:
         corners = np.hstack([np.floor(found.boxes[:, :2]), np.ceil(found.boxes[:, 2:])]).astype(int).tolist()
         for number, ((x0, y0, x1, y1), class_id) in enumerate(zip(corners, found.class_ids.tolist(), strict=True)):
-            write_image(self._path(CROPS, frame, f"_{number}.jpg", self._class_folders[class_id]), image[y0:y1, x0:x1])
+            self._save_image(
+                self._path(CROPS, frame, f"_{number}.jpg", self._class_folders[class_id]), image[y0:y1, x0:x1]
+            )
+
+    def add_line(self, line: dict[str, Any]) -> None:
+        self._lines.write(json.dumps(line, ensure_ascii=False) + "\n")
 
     def add_to_video(self, frame: Frame, picture: np.ndarray) -> None:
         if frame.source not in self._videos:
             if isinstance(frame.source, Path):
-                self.close()  # Files come one after another.
+                self._close_videos()  # Files come one after another.
             path = Path(f"{self.folder / PICTURES / self._stems[frame.source]}.mp4")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            size_wh = (picture.shape[1] + picture.shape[1] % 2, picture.shape[0] + picture.shape[0] % 2)
-            writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), frame.fps, size_wh)
-            if not writer.isOpened():
-                raise UserError(f"Cannot write the video {path}. Choose another --out, or pass --no-images.")
-            self._videos[frame.source] = writer, size_wh
-        writer, size_wh = self._videos[frame.source]
-        writer.write(resize(picture, size_wh))
+            if self._is_live:
+                self.output.begin(path)
+            self._videos[frame.source] = VideoFile(path, picture, frame.fps)
+        video = self._videos[frame.source]
+        video.add(picture)
+        if isinstance(frame.source, Stream) and video.path.stat().st_size >= MAX_STREAM_VIDEO_BYTES:
+            self._close_video(frame.source)
+            with replacing(video.path.with_suffix(".earlier.mp4")) as scratch:
+                video.path.rename(scratch)
 
-    def close(self) -> None:
-        while self._videos:
-            self._videos.popitem()[1][0].release()
+    def _close_video(self, source: Source) -> None:
+        video = self._videos.pop(source)
+        video.close()
+        if self._is_live:
+            self.output.finish(video.path)
+
+    def _close_videos(self) -> None:
+        with ExitStack() as closing:  # One that fails must not leave the others unplayable.
+            for source in self._videos:
+                closing.callback(self._close_video, source)

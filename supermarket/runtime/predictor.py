@@ -1,6 +1,5 @@
 """What the objects that ``supermarket.load`` returns have in common."""
 
-import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,9 +13,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.images import UnreadableImageError, read_header, read_image
+from supermarket.formats.images import UnreadableImageError, read_image
 from supermarket.parallel import map_in_threads
-from supermarket.runtime.letterbox import LARGE_PHOTO_PIXELS, Letterbox, stack_rgb
+from supermarket.runtime.letterbox import Letterbox, stack_rgb
 from supermarket.runtime.training_data import TrainingData
 from supermarket.runtime.views import Tiling, View, Window, tiles_of
 
@@ -116,7 +115,7 @@ class Predictor(ABC, Generic[Result]):
         for photo, outputs in self._first_passes(readable()):
             while isinstance(earlier := waiting.popleft(), UnreadableImageError):
                 yield earlier
-            yield _attempt(partial(self._finish, outputs=outputs), photo)
+            yield _attempt(partial(self.finish, outputs=outputs), photo)
         yield from (error for error in waiting if isinstance(error, UnreadableImageError))
 
     def with_settings(self: "Kind", **settings: Any) -> "Kind":
@@ -158,10 +157,6 @@ class Predictor(ABC, Generic[Result]):
         pixels = (view.pixels(decoded) for view in views)
         return Prepared(image, size_wh, views, pixels if self.tile and len(views) > 1 else list(pixels))
 
-    def decodes_whole(self, photo: Path) -> bool:
-        """Whether the photo is small enough to wait in a queue as pixels. Its path gives the same result."""
-        return math.prod(read_header(photo).upright_wh) < LARGE_PHOTO_PIXELS
-
     def outputs_of(self, image: np.ndarray, windows: Sequence[Window]) -> Iterator[tuple[View, Any]]:
         """Run the network on windows of a BGR photo."""
         views = self._views(windows)
@@ -183,7 +178,7 @@ class Predictor(ABC, Generic[Result]):
     def run(self, photos: Iterable[Prepared]) -> Iterator[Result]:
         """A result for each photo in turn."""
         for photo, outputs in self._first_passes(photos):
-            yield self._finish(photo, outputs)
+            yield self.finish(photo, outputs)
 
     def _first_passes(self, photos: Iterable[Prepared]) -> Iterator[tuple[Prepared, Iterator[tuple[View, Any]]]]:
         """Each photo with its views' outputs, which must be used up before the next. Photos share batches."""
@@ -202,7 +197,8 @@ class Predictor(ABC, Generic[Result]):
     def _infer_all(self, images: Iterable[np.ndarray]) -> Iterator[Any]:
         return chain.from_iterable(self.infer(stack_rgb(batch)) for batch in _batches(images, self.batch_size))
 
-    def _finish(self, photo: Prepared, outputs: Iterator[tuple[View, Any]]) -> Result:
+    def finish(self, photo: Prepared, outputs: Iterator[tuple[View, Any]]) -> Result:
+        """A photo's result from its views' outputs, and from automatic tiles if it needs them."""
         width, height = (min(side, self.img_size) for side in self.input_wh or (self.img_size, self.img_size))
         tiling = Tiling(photo.size_wh, (width, height))
         if self.tile is None and tiling.has_more_to_show:

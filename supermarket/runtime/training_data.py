@@ -1,7 +1,7 @@
 """What a model was trained on."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,13 @@ class TrainingData:
     photo_digests: str = field(default="", repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "leave_out": list(self.leave_out), "photos_per_class": list(self.photos_per_class)}
+        """Without ``photo_digests``. Files hold those beside this, where a release that knows none passes them over."""
+        return {
+            "path": self.path,
+            "leave_out": list(self.leave_out),
+            "photos_per_class": list(self.photos_per_class),
+            "unlabelled": self.unlabelled,
+        }
 
     def with_photos(self, photos: Iterable[Path]) -> "TrainingData":
         """A copy that also lists these photos as trained on."""

@@ -10,11 +10,12 @@ from typing import Any
 from supermarket.errors import UserError
 from supermarket.files import write_json
 from supermarket.formats.images import UnreadableImageError, read_image
+from supermarket.output import claim
 from supermarket.progress import track
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.shelf.gaps import gap_classes
 from supermarket.shelf.photo_quality import fault_of
-from supermarket.shelf.planogram import read_planogram
+from supermarket.shelf.planogram import Facings, read_planogram
 from supermarket.shelf.report import picture_of, thumbnail_of, write_page, write_table
 from supermarket.shelf.survey import survey
 
@@ -37,11 +38,33 @@ def audit(
     """
     if not 1 <= len(photos) <= MOST_PHOTOS:
         raise UserError(f"An audit takes 1 to {MOST_PHOTOS} photos, not {len(photos)}. Audit one aisle at a time.")
-    if planogram and planogram.resolve() == (out / TABLE).resolve():
-        raise UserError(f"The audit's table would replace the planogram {planogram}. Choose another --out.")
     planned = read_planogram(planogram, detector.class_names) if planogram else None
     if segmentor:
         gap_classes(segmentor.class_names)
+    inputs = [planogram] if planogram else []
+    with claim(out, "audit", [JSON, TABLE, PAGE], inputs=inputs, photos=photos) as output, output.staged() as scratch:
+        surveys, pictures, unreadable = _survey_all(detector, photos, segmentor, planned)
+        result = {
+            "written": datetime.now().astimezone().isoformat(" ", "minutes"),
+            "segmentor": segmentor is not None,
+            "planogram": planogram and str(planogram),
+            "unreadable": unreadable,
+            "not_judged": [photo for photo in surveys if "reason" in photo],
+            "photos": [photo for photo in surveys if "reason" not in photo],
+        }
+        write_json(scratch / JSON, result)
+        write_table(scratch / TABLE, surveys)
+        write_page(scratch / PAGE, result, pictures)
+    return result
+
+
+def _survey_all(
+    detector: DetectionPredictor,
+    photos: Sequence[Path],
+    segmentor: SegmentationPredictor | None,
+    planned: Facings | None,
+) -> tuple[list[dict[str, Any]], dict[str, str], list[str]]:
+    """Each photo's entry of ``audit.json``, its picture by its path, and the paths that could not be read."""
     surveys: list[dict[str, Any]] = []
     pictures, unreadable = {}, []
     shared = os.path.commonpath([photo.parent for photo in photos])
@@ -62,15 +85,4 @@ def audit(
         found = detector(image)
         surveys.append(photo | survey(found, size_wh, segmentor(image) if segmentor else None, planned))
         pictures[str(path)] = picture_of(image, found, surveys[-1])
-    result = {
-        "written": datetime.now().astimezone().isoformat(" ", "minutes"),
-        "segmentor": segmentor is not None,
-        "planogram": planogram and str(planogram),
-        "unreadable": unreadable,
-        "not_judged": [photo for photo in surveys if "reason" in photo],
-        "photos": [photo for photo in surveys if "reason" not in photo],
-    }
-    write_json(out / JSON, result)
-    write_table(out / TABLE, surveys)
-    write_page(out / PAGE, result, pictures)
-    return result
+    return surveys, pictures, unreadable

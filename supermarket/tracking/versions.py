@@ -4,7 +4,7 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,17 @@ from typing import Any
 from supermarket import load
 from supermarket.errors import UserError, did_you_mean
 from supermarket.evaluation.comparing import Standing, standing_of
-from supermarket.files import replacing
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
+from supermarket.output import claim
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.runtime.bundle import Bundle, is_bundle
+from supermarket.runtime.bundle_folder import bundle_folder
+from supermarket.runtime.training_data import TrainingData
 from supermarket.tracking.store import Store
 
 logger = logging.getLogger(__name__)
+Model = DetectionPredictor | SegmentationPredictor
 CURRENT = "current"
 _CHECKPOINT = "model.pth"
 # The versions that were current before, oldest first.
@@ -39,7 +42,7 @@ class Versions:
             self.client.create_registered_model(self.name)
         run = self.client.create_run(self.store.experiment, run_name=f"{self.name} version", tags=origin).info
         with tempfile.TemporaryDirectory() as scratch:
-            _put(model, Path(scratch) if is_bundle(model) else Path(scratch, _CHECKPOINT))
+            _copy(model, Path(scratch) if is_bundle(model) else Path(scratch, _CHECKPOINT))
             self.client.log_artifacts(run.run_id, scratch, "model")
         self.client.set_terminated(run.run_id)
         tags = {**origin, "kind": f"{Bundle.read(model).backend} bundle" if is_bundle(model) else "checkpoint"}
@@ -65,39 +68,54 @@ class Versions:
             _put(model, to)
         logger.info("Version %d of %s is at %s.", number or self.current(), self.name, to)
 
-    def promote(self, number: int, data: str | None, split: str = "val", retired: Collection[str] = ()) -> None:
-        """Make a version current, unless it scores lower than the current one, or lacks a class that is not retired."""
+    def promote(
+        self, number: int, data: str | None, split: str = "val", retired: Collection[str] = (), to: Path | None = None
+    ) -> None:
+        """Make a version current and put it at ``to``.
+
+        It is refused if it scores lower than the current one, or lacks a class that is not ``retired``.
+        """
         with self._downloaded(number) as model:
             candidate, current = load(model), self.current()
             data = data or candidate.trained_on.path
             if data is None:
                 raise UserError(f"Version {number} does not say what it was trained on. Name a dataset with --data.")
             dataset = Dataset(data)
-            standing = self._score(number, candidate, dataset, split)
-        if current == number:
-            return
-        if current is not None:
-            with self._downloaded(current) as model:
-                incumbent = load(model)
-                refusal = f"Refusing version {number} of {self.name}, and version {current} stays"
-                if type(incumbent) is not type(candidate):
-                    raise UserError(f"{refusal}: one is a detector and the other a segmentor.")
-                if lost := [name for name in incumbent.class_names if name not in (*candidate.class_names, *retired)]:
-                    raise UserError(f"{refusal}: it lacks {', '.join(lost)}. Name delisted products with --retired.")
-                to_beat = self._score(current, incumbent, dataset, split)
-            if untested := [name for name in incumbent.class_names if name not in (*standing.by_class, *retired)]:
-                logger.warning("That data does not test %s.", ", ".join(untested))
-            if standing.score < to_beat.score:
-                raise UserError(
-                    f"{refusal}: its {standing.metric} is {standing.score:.4f} against {to_beat.score:.4f}."
-                )
-        self._make_current(number, [*self._earlier(), *filter(None, [current])])
+            if current in (None, number):
+                self._score(number, candidate, dataset, split)
+            else:
+                self._require_no_worse(number, candidate, dataset, split, retired)
+        if current != number:
+            self._make_current(number, [*self._earlier(), *filter(None, [current])], to)
+        elif to:
+            self.fetch(number, to)
 
-    def roll_back(self) -> None:
+    def _require_no_worse(
+        self, number: int, candidate: Model, dataset: Dataset, split: str, retired: Collection[str]
+    ) -> None:
+        """Score a version and the current one, both on the photos that neither was trained on."""
+        current = self.current()
+        assert current is not None
+        refusal = f"Refusing version {number} of {self.name}, and version {current} stays"
+        with self._downloaded(current) as model:
+            incumbent = load(model)
+            if type(incumbent) is not type(candidate):
+                raise UserError(f"{refusal}: one is a detector and the other a segmentor.")
+            if lost := [name for name in incumbent.class_names if name not in (*candidate.class_names, *retired)]:
+                raise UserError(f"{refusal}: it lacks {', '.join(lost)}. Name delisted products with --retired.")
+            standing = self._score(number, candidate, dataset, split, rivals=[incumbent.trained_on])
+            to_beat = self._score(current, incumbent, dataset, split, rivals=[candidate.trained_on])
+        if untested := [name for name in incumbent.class_names if name not in (*standing.by_class, *retired)]:
+            logger.warning("That data does not test %s.", ", ".join(untested))
+        if standing.score < to_beat.score:
+            raise UserError(f"{refusal}: its {standing.metric} is {standing.score:.4f} against {to_beat.score:.4f}.")
+
+    def roll_back(self, to: Path | None = None) -> None:
+        """Make the version current that was so before, and put it at ``to``."""
         self.all()
         if not (earlier := self._earlier()):
             raise UserError(f"No earlier version of {self.name} was ever current, so there is none to go back to.")
-        self._make_current(earlier[-1], earlier[:-1])
+        self._make_current(earlier[-1], earlier[:-1], to)
 
     def _registered(self) -> bool:
         return bool(self.client.search_registered_models(f"name = '{self.name}'"))
@@ -105,15 +123,17 @@ class Versions:
     def _earlier(self) -> list[int]:
         return list(map(int, self.client.get_registered_model(self.name).tags.get(_EARLIER, "").split()))
 
-    def _make_current(self, number: int, earlier: list[int]) -> None:
+    def _make_current(self, number: int, earlier: list[int], to: Path | None) -> None:
+        if to:  # First, so that nothing changes if that place is refused.
+            self.fetch(number, to)
         self.client.set_registered_model_alias(self.name, CURRENT, str(number))
         self.client.set_registered_model_tag(self.name, _EARLIER, " ".join(map(str, earlier)))
         logger.info("Version %d of %s is current.", number, self.name)
 
     def _score(
-        self, number: int, model: DetectionPredictor | SegmentationPredictor, dataset: Dataset, split: str
+        self, number: int, model: Model, dataset: Dataset, split: str, rivals: Sequence[TrainingData] = ()
     ) -> Standing:
-        standing = standing_of(model, dataset, split)
+        standing = standing_of(model, dataset, split, rivals)
         photos = f"{standing.photos} {split} photos of data {fingerprint_of(dataset)}"
         text = f"{standing.metric} {standing.score:.4f} on {photos}"
         self.client.set_model_version_tag(self.name, str(number), "score", text)
@@ -132,9 +152,19 @@ class Versions:
             yield folder / _CHECKPOINT if (folder / _CHECKPOINT).exists() else folder
 
 
-def _put(model: Path, to: Path) -> None:
+def _copy(model: Path, to: Path) -> None:
     if is_bundle(model):
         Bundle.read(model).copied_to(to)
+    else:
+        shutil.copyfile(model, to)
+
+
+def _put(model: Path, to: Path) -> None:
+    """Copy a model to a place that the user has named."""
+    if is_bundle(model):
+        with bundle_folder(to, "versions", "--to"):
+            _copy(model, to)
         return
-    with replacing(to / _CHECKPOINT if to.is_dir() else to) as scratch:
-        shutil.copyfile(model, scratch)
+    to = to / _CHECKPOINT if to.is_dir() else to
+    with claim(to.parent, "versions", [to.name], option="--to", shared=True) as output, output.staged() as scratch:
+        _copy(model, scratch / to.name)

@@ -13,11 +13,11 @@ from supermarket.formats.images import write_image
 from supermarket.formats.masks import SHELF_CLASSES
 from supermarket.formats.shapes import Shape
 from supermarket.formats.yolo_labels import format_row
+from supermarket.output import new_earlier_run
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
 
 _SPLITS = ("train", "val")
-_FILE_PREFIX = "demo_"
 
 
 def write_demo_store(
@@ -40,12 +40,14 @@ def write_demo_store(
     path, text = folder / "data.yaml", yaml.safe_dump(description, sort_keys=False)
     if path.exists() and path.read_text() == text:
         return path
-    # data.yaml goes first and comes back last, so that its presence vouches for the rest.
-    for stale in [path, *folder.glob(f"*/*/{_FILE_PREFIX}*")]:
-        stale.unlink(missing_ok=True)
+    if folder.is_dir() and any(folder.iterdir()):  # Another store, which someone may have edited.
+        aside = new_earlier_run(folder.parent)
+        aside.mkdir(parents=True)
+        folder.rename(aside / folder.name)
     photos = [(folder, split, index, seed, shares) for split, count in counts.items() for index in range(count)]
     for _ in track(map_in_threads(lambda photo: _write_photo(*photo), photos), "Drawing the demo store", len(photos)):
         pass
+    # data.yaml comes last, so that its presence vouches for the rest.
     with replacing(path) as scratch:
         scratch.write_text(text)
     return path
@@ -53,7 +55,7 @@ def write_demo_store(
 
 def _write_photo(folder: Path, split: str, index: int, seed: int, shares: np.ndarray) -> None:
     scene = draw_scene(np.random.default_rng([seed, _SPLITS.index(split), index]), shares=shares)
-    stem = f"{_FILE_PREFIX}{split}_{index:05d}"
+    stem = f"demo_{split}_{index:05d}"
     write_image(folder / "images" / split / f"{stem}.jpg", scene.image)
     write_image(folder / "masks" / split / f"{stem}.png", scene.mask)
     rows = [

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,6 +15,7 @@ from mmengine.runner import Runner
 from supermarket.engine.hooks.access import class_names_of
 from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.run_folder import METRICS, NEW_PRODUCTS
+from supermarket.errors import UserError
 from supermarket.evaluation.comparing import standing_of
 from supermarket.files import write_json
 from supermarket.formats.dataset import Dataset
@@ -24,7 +26,10 @@ logger = logging.getLogger(__name__)
 
 @HOOKS.register_module()
 class OldAndNewHook(Hook):
-    """Writes the old and the new products' mAP apart, before and after, on the same validation photos."""
+    """Writes the old and the new products' mAP apart, before and after, on the same validation photos.
+
+    The run ends with an error if ``predict`` would find none of the new products.
+    """
 
     priority = "LOWEST"
 
@@ -41,19 +46,48 @@ class OldAndNewHook(Hook):
         if not (work_dir / METRICS).exists():
             return
         before = standing_of(self.old_model, Dataset(dataset.path), dataset.split).by_class
-        after = {
-            name: scores["AP"] for name, scores in json.loads((work_dir / METRICS).read_bytes())["per_class"].items()
-        }
-        old = self.old_model.class_names
-        report: dict[str, Any] = {}
-        for group, names in (("old", old), ("new", class_names_of(runner)[len(old) :])):
-            scored = {name: {"before": before[name], "after": after[name]} for name in names if name in after}
-            means: dict[str, Any] = {
-                when: fmean(ap[when] for ap in scored.values()) if scored else None for when in ("before", "after")
-            }
-            report[group] = {"products": len(names), **means, "per_class": scored}
-            figures = "mAP {before:.3f} before, {after:.3f} after".format(**means) if scored else "not scored"
-            logger.info(
-                "%s products, %d of %d in the validation photos: %s.", group.title(), len(scored), len(names), figures
-            )
+        metrics = json.loads((work_dir / METRICS).read_bytes())
+        old, new = self.old_model.class_names, class_names_of(runner)[len(self.old_model.class_names) :]
+        report = {"conf": metrics["conf"]}
+        for group, names in (("old", old), ("new", new)):
+            report[group] = _group_report(names, before, metrics["per_class"])
+            logger.info("%s products, %s.", group.title(), _summary(report[group], metrics["conf"]))
         write_json(work_dir / NEW_PRODUCTS, report)
+        _require_found(report["new"]["per_class"], metrics["conf"], work_dir)
+
+
+def _group_report(names: Sequence[str], before: Mapping[str, float], after: Mapping[str, Any]) -> dict[str, Any]:
+    """AP before and after, and the recall of ``predict``, of each product that was scored and as their mean."""
+    per_class = {
+        name: {"before": before[name], "after": after[name]["AP"], "recall": after[name]["recall"]}
+        for name in names
+        if name in after
+    }
+    means = {
+        key: fmean(scores[key] for scores in per_class.values()) if per_class else None
+        for key in ("before", "after", "recall")
+    }
+    return {"products": len(names), **means, "per_class": per_class}
+
+
+def _summary(group: Mapping[str, Any], conf: float) -> str:
+    scored = f"{len(group['per_class'])} of {group['products']} in the validation photos"
+    if not group["per_class"]:
+        return f"{scored}: not scored"
+    return (
+        f"{scored}: mAP {group['before']:.3f} before, {group['after']:.3f} after; "
+        f"predict finds {group['recall']:.0%} of them at confidence {conf:.3f}"
+    )
+
+
+def _require_found(new: Mapping[str, Any], conf: float, work_dir: Path) -> None:
+    """AP only ranks boxes, so it can be high while every box of a product lies below the threshold."""
+    unfound = [name for name, scores in new.items() if not scores["recall"]]
+    advice = "Give more --epochs, more photos of them on the shelf, and the old data as --replay."
+    if unfound and len(unfound) == len(new):
+        raise UserError(
+            f"At the model's confidence of {conf:.3f}, predict finds no new product in the validation photos, whatever "
+            f"their mAP. The results are in {work_dir}. {advice}"
+        )
+    if unfound:
+        logger.warning("predict finds no %s in the validation photos. %s", ", no ".join(unfound), advice)

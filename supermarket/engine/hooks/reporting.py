@@ -5,6 +5,7 @@ import logging
 import shlex
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,9 @@ from supermarket.engine import run_folder
 from supermarket.engine.hooks.access import class_names_of, network_of
 from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.loading import read_checkpoint
-from supermarket.evaluation.plots import plot_history
+from supermarket.evaluation.plots import plot_history, save_picture
 from supermarket.evaluation.scoring import score
-from supermarket.files import replacing, write_json
-from supermarket.formats.images import write_image
+from supermarket.files import remove, replacing, write_json
 from supermarket.messages import end_log, write_log_to
 from supermarket.progress import Progress
 from supermarket.registry import HOOKS
@@ -39,6 +39,11 @@ class RunFolderHook(Hook):
 
     def __init__(self, score: bool = True) -> None:
         self.score = score
+        self._holding = ExitStack()
+
+    def before_run(self, runner: Runner) -> None:
+        """``train`` holds the work dir already. A Runner that was built directly does not."""
+        self._holding.enter_context(run_folder.holding_work_dir(Path(runner.work_dir), "train"))
 
     @master_only
     def before_train(self, runner: Runner) -> None:
@@ -51,7 +56,7 @@ class RunFolderHook(Hook):
             if weights.parent == work_dir and not weights.exists():
                 runner.cfg.weights = options["weights"] = str(earlier / weights.name)
         if not runner.cfg.get("resume_from"):
-            (work_dir / RUN_RECORD).unlink(missing_ok=True)  # Of a run that finished no epoch.
+            remove(work_dir / RUN_RECORD)  # Of a run that finished no epoch.
         write_json(work_dir / run_folder.OPTIONS, options)
         with replacing(work_dir / run_folder.RESOLVED_CONFIG) as scratch:
             scratch.write_text(runner.cfg.pretty_text, encoding="utf-8")
@@ -64,6 +69,7 @@ class RunFolderHook(Hook):
 
     def after_run(self, runner: Runner) -> None:
         end_log()
+        self._holding.close()
 
     def _score(self, runner: Runner) -> None:
         work_dir = Path(runner.work_dir)
@@ -72,7 +78,7 @@ class RunFolderHook(Hook):
             dataset = runner.cfg.val_dataloader.dataset
             device = str(next(runner.model.parameters()).device)
             files = (work_dir / run_folder.METRICS, work_dir / run_folder.PLOTS)
-            metrics = score(checkpoint_predictor(best, device), *files, dataset.path, dataset.split)
+            metrics = score(checkpoint_predictor(best, device), *files, dataset.path, dataset.split, ends_training=True)
             if "conf" in metrics:
                 replace(read_checkpoint(best), conf=metrics["conf"]).save(best)
         logger.info(
@@ -119,7 +125,7 @@ class ReportHook(Hook):
         if mixing not in self._drawn:
             self._drawn.add(mixing)
             name = "batch.jpg" if mixing else "batch_last_epochs.jpg"
-            write_image(
+            save_picture(
                 Path(runner.work_dir, run_folder.PLOTS, name), batch_picture(data_batch, class_names_of(runner))
             )
 
