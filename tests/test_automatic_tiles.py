@@ -15,6 +15,7 @@ from supermarket.formats.images import read_image, write_image
 from supermarket.runtime import DetectionPredictor, Detections, SegmentationPredictor
 from supermarket.runtime.decoding import Candidates, Protocol
 from supermarket.runtime.nms import pairwise_iou
+from supermarket.runtime.several_protocols import map_under
 from supermarket.runtime.views import MOST_TILES, Tiling
 
 LAYOUTS = [(1, 8), (8, 1), (2, 4), (4, 2), (3, 3)]
@@ -86,6 +87,16 @@ def test_tiles_that_break_sure_products_into_parts_are_not_used():
     )
     assert len(detector.with_settings(tile=128)(ramp)) > 100
     assert detector(ramp).boxes.tolist() == [[8, 8, 104, 104], [136, 8, 232, 104]]
+
+
+def test_one_pass_serves_several_protocols_also_in_tiles():
+    photos, protocols = [shelf(640, 480)[0], shelf(640, 480, 1, 8)[0]], [Protocol(0.001, per_class=True), Protocol(0.5)]
+    shared, apart = [], []
+    found = list(map_under(short_sighted(shared), protocols, photos))
+    for index, protocol in enumerate(protocols):
+        expected = replace(short_sighted(apart), protocol=protocol).map(photos)
+        assert [both[index].to_dict() for both in found] == [boxes.to_dict() for boxes in expected]
+    assert len(found[1][1]) == 8 * 48 and len(shared) < 0.75 * len(apart)
 
 
 def test_a_long_photo_that_is_seen_well_as_a_whole_keeps_its_boxes():

@@ -97,6 +97,13 @@ def test_nothing_is_written_into_a_dataset(run, command, shop):
     assert contents(shop) == before and not (shop / "out").exists()
 
 
+def test_further_down_only_a_dataset_that_is_read_is_barred(run, shop):
+    assert "lies in the dataset" in run("predict {bundle} shop --out shop/project/out --save-txt")[2]
+    before = [(record.image, record.boxes.tolist()) for record in Dataset(shop).records]
+    assert run("predict {bundle} {photos} --out shop/project/out --save-txt --save-crops")[0] == 0
+    assert [(record.image, record.boxes.tolist()) for record in Dataset(shop).records] == before
+
+
 @each_command
 def test_a_second_command_is_kept_out(run, command, tmp_path):
     name, is_one_file = COMMANDS[command].split()[0], command.startswith(("test", "benchmark"))

@@ -56,13 +56,13 @@ def dataset_around(path: Path) -> Path | None:
     for start in dict.fromkeys([absolute(path), absolute(path).resolve()]):
         found = next(filter(_is_dataset_folder, [start, *start.parents]), None)
         if found:
-            while _is_part(found.name) and _is_dataset_folder(found.parent):
+            while is_dataset_part(found.name) and _is_dataset_folder(found.parent):
                 found = found.parent
             return found
     return None
 
 
-def _is_part(name: str) -> bool:
+def is_dataset_part(name: str) -> bool:
     """Whether a dataset's own subfolders are called so."""
     return name.lower() in ROLE_FOLDERS or bool(split_named(name) or _CVAT_SUBSET_FOLDER.fullmatch(name))
 
@@ -73,7 +73,7 @@ def _files_of_parts(folder: Path, depth: int = 0, takes_any_name: bool = False) 
         for entry in entries:
             if not entry.is_dir():
                 files[folder].append(entry.name)
-            elif depth < _MAX_DEPTH and (takes_any_name or _is_part(entry.name)):
+            elif depth < _MAX_DEPTH and (takes_any_name or is_dataset_part(entry.name)):
                 # Below `images` and `labels`, a folder is named after a subset or a camera.
                 files |= _files_of_parts(Path(entry.path), depth + 1, entry.name.lower() in ("images", "labels"))
     return files

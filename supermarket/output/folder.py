@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count, takewhile
 from pathlib import Path
@@ -33,7 +33,7 @@ def claim(
     command: str,
     names: Sequence[str],
     *,
-    inputs: Iterable[Path] = (),
+    inputs: Collection[Path] = (),
     photos: Iterable[Path] = (),
     option: str = "--out",
     shared: bool = False,
@@ -46,9 +46,10 @@ def claim(
     output = Output(absolute(folder), command, names, option, f".{names[0]}" if shared else "")
     if output.folder.exists() and not output.folder.is_dir():
         raise UserError(f"{output.folder} is a file, and {option} needs a folder there.")
+    photos = list({photo.parent: photo for photo in photos}.values())  # One stands for its folder.
     check_apart_from_inputs(output.folder, names, inputs, photos, option)
     if shared or not output.ledger.file.exists():  # Predicted labels can make a folder of results look like a dataset.
-        check_outside_datasets(output.folder, option)
+        check_outside_datasets(output.folder, [*inputs, *photos], option)
     try:
         with output.locked():
             yield output

@@ -4,30 +4,38 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from supermarket.errors import UserError
-from supermarket.formats.locations import dataset_around
 
 
 def check_apart_from_inputs(
-    folder: Path, names: Collection[str], inputs: Iterable[Path], photos: Iterable[Path], option: str
+    folder: Path, names: Collection[str], inputs: Collection[Path], photos: Collection[Path], option: str
 ) -> None:
     """Refuse an input at or below the ``names`` that get written in ``folder``, and photos right beside them."""
     real_folder = folder.resolve()
-    photo_in = {photo.parent: photo for photo in photos}
-    for home, photo in photo_in.items():
-        if home.resolve() == real_folder:
+    for photo in photos:
+        if photo.parent.resolve() == real_folder:
             raise UserError(
                 f"{folder} holds {photo.name}, and results never go among the photos. Choose another {option}."
             )
-    for path in [*inputs, *photo_in.values()]:
-        for name in names:
-            if path.resolve().is_relative_to(real_folder / name):
-                raise UserError(f"{path} is an input, and the results would replace it. Choose another {option}.")
+    for path in [*inputs, *photos]:
+        if any(path.resolve().is_relative_to(real_folder / name) for name in names):
+            raise UserError(f"{path} is an input, and the results would replace it. Choose another {option}.")
 
 
-def check_outside_datasets(folder: Path, option: str) -> None:
-    """Results in a dataset could be read as its photos and labels. Only its ``work_dirs`` is never read."""
+def check_outside_datasets(folder: Path, inputs: Iterable[Path], option: str) -> None:
+    """Refuse a folder anywhere in a dataset that ``inputs`` belong to, or right inside any other dataset.
+
+    Further down it may lie, as one labelled photo in a home folder must not bar all below it. So it may in a
+    ``work_dirs``. No dataset is read from either place.
+    """
+    from supermarket.formats.locations import dataset_around, is_dataset_part  # It imports every format's reader.
+
     dataset = dataset_around(folder)
-    if dataset is not None and "work_dirs" not in folder.resolve().relative_to(dataset.resolve()).parts:
+    if dataset is None:
+        return
+    below = folder.relative_to(dataset) if folder.is_relative_to(dataset) else folder.resolve().relative_to(dataset)
+    is_right_inside = len([name for name in below.parts if not is_dataset_part(name)]) <= 1
+    is_read = any(dataset.resolve() in (path.resolve(), path.parent.resolve()) for path in inputs)
+    if "work_dirs" not in below.parts and (is_right_inside or is_read):
         raise UserError(
             f"{folder} lies in the dataset {dataset}, where results could be taken for its photos and labels. "
             f"Choose another {option}, outside it or below {dataset / 'work_dirs'}."

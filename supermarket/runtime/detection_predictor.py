@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from supermarket.runtime.tile_search import FAINT_SCORE, Look, are_small, may_hi
 from supermarket.runtime.views import Tiling, View, Window
 
 logger = logging.getLogger(__name__)
+
+
+class Tiles(NamedTuple):
+    """A BGR ``image``, and what the search for its tiles ``found`` in each chosen window under ``protocol``."""
+
+    image: np.ndarray
+    found: dict[Window, Detections]
+    protocol: Protocol
 
 
 @dataclass(kw_only=True)
@@ -63,12 +71,17 @@ class DetectionPredictor(Predictor[Detections]):
         return self._joined(size_wh, self._found_by_window(outputs))
 
     def tile_if_needed(self, photo: Prepared, tiling: Tiling, outputs: list[tuple[View, Candidates]]) -> Detections:
+        tiles = self.choose_tiles(photo, tiling, outputs)
+        return self.merge(photo.size_wh, iter(outputs)) if tiles is None else self.result_in(tiles)
+
+    def choose_tiles(self, photo: Prepared, tiling: Tiling, outputs: list[tuple[View, Candidates]]) -> Tiles | None:
+        """The tiles that a photo needs, if any, judging from its ``outputs`` as a whole. No protocol changes them."""
         view, candidates = outputs[0]
         scores = candidates.scores.max(axis=1)
         is_seen = scores >= FAINT_SCORE
         boxes, is_sure = view.letterbox.boxes_to_original(candidates.boxes[is_seen]), scores[is_seen] >= self.own_conf
         if not may_hide_products(tiling, boxes, is_sure, view.letterbox.without_padding(next(iter(photo.pixels)))):
-            return self.merge(photo.size_wh, iter(outputs))
+            return None
 
         image, found_by_tile = pixels_of(photo.source), {}
         own = Protocol(max(self.own_conf, FAINT_SCORE))
@@ -84,11 +97,14 @@ class DetectionPredictor(Predictor[Detections]):
 
         whole = look_at(tiling.whole, outputs[:1])
         tile = search(tiling, whole, lambda tile, windows: look_at(tile, scout.outputs_of(image, windows)))
-        if tile is None:
-            return self.merge(photo.size_wh, iter(outputs))
-        if self.protocol == own and not self.tta:
-            return self._joined(photo.size_wh, found_by_tile[tile])
-        return self.merge(photo.size_wh, self.outputs_of(image, tiling.windows(tile)))
+        return None if tile is None else Tiles(image, found_by_tile[tile], own)
+
+    def result_in(self, tiles: Tiles) -> Detections:
+        """A photo's boxes from its chosen tiles. The network runs again only for other settings than the search's."""
+        size_wh = (tiles.image.shape[1], tiles.image.shape[0])
+        if self.protocol == tiles.protocol and not self.tta:
+            return self._joined(size_wh, tiles.found)
+        return self.merge(size_wh, self.outputs_of(tiles.image, list(tiles.found)))
 
     def _found_by_window(self, outputs: Iterable[tuple[View, Candidates]]) -> dict[Window, Detections]:
         """Each window's boxes, in its own pixels."""

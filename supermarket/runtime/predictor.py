@@ -199,11 +199,15 @@ class Predictor(ABC, Generic[Result]):
 
     def finish(self, photo: Prepared, outputs: Iterator[tuple[View, Any]]) -> Result:
         """A photo's result from its views' outputs, and from automatic tiles if it needs them."""
-        width, height = (min(side, self.img_size) for side in self.input_wh or (self.img_size, self.img_size))
-        tiling = Tiling(photo.size_wh, (width, height))
-        if self.tile is None and tiling.has_more_to_show:
+        if tiling := self.automatic_tiling(photo):
             return self.tile_if_needed(photo, tiling, list(outputs))
         return self.merge(photo.size_wh, outputs)
+
+    def automatic_tiling(self, photo: Prepared) -> Tiling | None:
+        """The ways to cut a photo, if tiles are left to the predictor and could show more of it."""
+        width, height = (min(side, self.img_size) for side in self.input_wh or (self.img_size, self.img_size))
+        tiling = Tiling(photo.size_wh, (width, height))
+        return tiling if self.tile is None and tiling.has_more_to_show else None
 
 
 def _attempt(work: Callable[[Item], Result], image: Item) -> Result | UnreadableImageError:

@@ -27,8 +27,11 @@ class _SharedPass(DetectionPredictor):
 
     def finish(self, photo: Prepared, outputs: Iterator[tuple[View, Any]]) -> Any:
         kept = list(outputs)
-        predictors = (DetectionPredictor(**_settings(self, protocol)) for protocol in self.protocols)
-        return [predictor.finish(photo, iter(kept)) for predictor in predictors]
+        predictors = [DetectionPredictor(**_settings(self, protocol)) for protocol in self.protocols]
+        tiling = self.automatic_tiling(photo)
+        if tiles := tiling and predictors[0].choose_tiles(photo, tiling, kept):
+            return [predictor.result_in(tiles) for predictor in predictors]
+        return [predictor.merge(photo.size_wh, iter(kept)) for predictor in predictors]
 
 
 def _settings(predictor: DetectionPredictor, protocol: Protocol) -> dict[str, Any]:
