@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from supermarket.errors import UserError
-from supermarket.formats.images import check_whole, read_image
+from supermarket.formats.images import check_not_cut_or_zeroed, check_whole, read_image
 
 MEDIA = Path(__file__).with_name("media")
 JPEGS = {
@@ -68,6 +68,9 @@ def test_damage_is_named(tmp_path, name, damage):
     (tmp_path / name).write_bytes(data)
     check_whole(tmp_path / name)
     assert_refused(tmp_path / name, DAMAGE[damage](data))
+    if damage != "missing stretch":
+        with pytest.raises(UserError, match="truncated, damaged"):
+            check_not_cut_or_zeroed(tmp_path / name)
 
 
 @pytest.mark.parametrize("colour", ["white", "black"])

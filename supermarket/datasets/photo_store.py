@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from supermarket.errors import UserError
 from supermarket.files import replacing
-from supermarket.formats.images import UnreadableImageError, check_whole, read_image
+from supermarket.formats.images import UnreadableImageError, check_not_cut_or_zeroed, read_image
 from supermarket.formats.records import Split
 from supermarket.parallel import map_in_threads
 from supermarket.progress import track
@@ -53,7 +53,7 @@ class PhotoStore:
         except OSError as error:
             logger.info("The %s photos are read as needed, not cached: %s.", split.name, error)
         if self._pixels is None:
-            self._for_all_photos(lambda index: check_whole(split.records[index].image))
+            self._for_all_photos(lambda index: check_not_cut_or_zeroed(split.records[index].image), in_threads=False)
 
     @property
     def cached(self) -> bool:
@@ -74,7 +74,7 @@ class PhotoStore:
         return pixels[self._starts[index] : self._starts[index + 1]].reshape(*self._sizes_wh[index, ::-1], 3)
 
     def _filled(self, pixels: np.ndarray) -> np.ndarray:
-        self._for_all_photos(lambda index: np.copyto(self._slot(pixels, index), self._decode(index)))
+        self._for_all_photos(lambda index: np.copyto(self._slot(pixels, index), self._decode(index)), in_threads=True)
         return pixels
 
     def _cache_in_ram(self, ram_gb: float) -> np.ndarray:
@@ -106,7 +106,7 @@ class PhotoStore:
                     self._filled(np.memmap(scratch, np.uint8, "w+", shape=self._size))
             return np.asarray(np.memmap(file, np.uint8, "r"))
 
-    def _for_all_photos(self, action: Callable[[int], object]) -> None:
+    def _for_all_photos(self, action: Callable[[int], object], in_threads: bool) -> None:
         def attempt(index: int) -> str | None:
             try:
                 action(index)
@@ -114,7 +114,7 @@ class PhotoStore:
                 return str(self._path(index))
             return None
 
-        results = map_in_threads(attempt, range(len(self._paths)))
+        results = (map_in_threads if in_threads else map)(attempt, range(len(self._paths)))
         unreadable = [path for path in track(results, "Reading photos", len(self._paths)) if path]
         if unreadable:
             more = f" and {len(unreadable) - _MOST_NAMED} more" if len(unreadable) > _MOST_NAMED else ""

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 
 from supermarket.errors import UserError
 from supermarket.formats.image_damage import check_coded_pixels
-from supermarket.formats.jpeg import JPEG_START, SHRINK_FACTORS, decode_jpeg
+from supermarket.formats.jpeg import JPEG_START, SHRINK_FACTORS, decode_jpeg, looks_complete
 from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
 from supermarket.formats.orientation import ImageHeader
 from supermarket.formats.paths import walk
@@ -109,6 +109,17 @@ def check_whole(path: Path) -> None:
             decode_jpeg(encoded, image.size, max(SHRINK_FACTORS))
         else:
             read_image(path)
+
+
+def check_not_cut_or_zeroed(path: Path) -> None:
+    """As ``check_whole``, and many times as fast: a JPEG with its end marker and no run of zeros is not decoded.
+
+    One that lacks a stretch in its middle passes, and is found when it is read.
+    """
+    with open_encoded(path, buffering=0) as file:
+        encoded = file.read()
+    if not looks_complete(encoded):
+        check_whole(path)
 
 
 @contextmanager

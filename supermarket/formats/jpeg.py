@@ -57,6 +57,15 @@ def decode_jpeg(encoded: bytes, stored_wh: tuple[int, int], factor: int) -> np.n
     return pixels
 
 
+def looks_complete(encoded: bytes) -> bool:
+    """Whether these are a JPEG's bytes, up to its end marker and with no run of zeros after its metadata."""
+    return encoded.startswith(JPEG_START) and encoded.endswith(_JPEG_END) and not _has_zeros_after_metadata(encoded)
+
+
+def _has_zeros_after_metadata(encoded: bytes) -> bool:
+    return encoded.find(ZEROED_STRETCH, encoded.find(bytes([0xFF, _SCAN_HEADER]))) >= 0
+
+
 def check_scans(encoded: bytes) -> None:
     """Raise ``ValueError`` unless a JPEG's scans hold every pixel. It may lack its end marker."""
     segments = list(_segments(encoded))
@@ -102,8 +111,7 @@ def _is_progressive(segments: list[_Segment]) -> bool:
 
 def has_zeroed_scan(encoded: bytes) -> bool:
     """Whether a stretch of a JPEG's coded pixels is zeroed. A decoder often ends at the right place all the same."""
-    # Only for speed: most files have no zeros after their metadata.
-    if encoded.find(ZEROED_STRETCH, encoded.find(bytes([0xFF, _SCAN_HEADER]))) < 0:
+    if not _has_zeros_after_metadata(encoded):  # Only for speed, as most files have none.
         return False
     segments = list(_segments(encoded))
     # Zeros at a scan's end may be padding, which only decoding tells.
