@@ -73,6 +73,14 @@ def test_damage_is_named(tmp_path, name, damage):
             check_not_cut_or_zeroed(tmp_path / name)
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("kind", JPEGS)
+def test_a_jpeg_overwritten_with_other_data_is_damaged(tmp_path, kind, seed):
+    data = saved(shelf((400, 300)), **JPEGS[kind])
+    other = np.random.default_rng(seed).bytes(4096) if seed else b"\xff" * 4096  # Erased flash memory.
+    assert_refused(tmp_path / "a.jpg", data[: len(data) // 2] + other + data[len(data) // 2 + len(other) :])
+
+
 @pytest.mark.parametrize("colour", ["white", "black"])
 @pytest.mark.parametrize("name", KINDS)
 def test_the_zeros_of_a_flat_background_are_no_damage(tmp_path, name, colour):

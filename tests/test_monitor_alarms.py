@@ -166,10 +166,11 @@ def test_hours_go_by_the_time_that_a_photo_was_taken(store, open_now):
     photo("day_copied_at_night", outside, f"{within:%Y:%m:%d %T}")
     photo("day_in_another_zone", outside, f"{abroad:%Y:%m:%d %T}", abroad.isoformat()[-6:])
     photo("day_without_a_clock", within, "0000:00:00 00:00:00")
+    photo("day_with_a_reset_clock", within, f"1970:01:01 {outside:%T}")
     photo("night", outside)
     photo("night_copied_by_day", within, f"{outside:%Y:%m:%d %T}")
     with store.running(hours=f"{opened:%R}-{opened + 3 * hour:%R}"):
-        wait_for(lambda: len(store.query("SELECT * FROM seen")) == 6, 20)
+        wait_for(lambda: len(store.query("SELECT * FROM seen")) == 7, 20)
     watched = {name for (name,) in store.query("SELECT photo FROM frames")}
     assert watched == {file.name for file in store.folder.glob("camera/day*")}
 

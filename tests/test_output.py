@@ -21,6 +21,7 @@ from supermarket.formats.dataset import Dataset
 from supermarket.output import claim
 from supermarket.runtime import outputs
 from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.video_output import VideoFile
 
 CALIBRATE = "configs/compress/calibrate.py {checkpoint} --cfg-options deploy=None calibration_photos=2 max_drop=1"
 TRAIN = f"{NANO} --data {{data}} --epochs 1 --img-size 64"
@@ -247,6 +248,15 @@ def test_a_streams_results_show_at_once_and_a_killed_run_does_not_block_the_next
     killed = lines.read_bytes()
     assert run(f"{command} --max-frames 2")[0] == 0
     assert len(read_lines(lines)) == 2 and (tmp_path / "out/earlier_runs/1/predictions.jsonl").read_bytes() == killed
+
+
+def test_ctrl_c_between_writing_a_frame_and_counting_it_keeps_the_video(tmp_path):
+    picture = np.zeros((64, 64, 3), np.uint8)
+    video = VideoFile(tmp_path / "a.mp4", picture, 10)
+    video.add(picture)
+    video._writer.write(picture)
+    video.close()
+    assert cv2.VideoCapture(str(tmp_path / "a.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 2
 
 
 def test_a_rename_that_fails_part_way_restores_the_old_result(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ KINDS = {
     "mpeg4.mp4": ("mpeg4", FRONT_INDEX),
     "hevc.mov": ("libx265", FRONT_INDEX),
     "a.mkv": ("libx264", {}),
+    "vp9.webm": ("libvpx-vp9", {}),
     "a.flv": ("libx264", {}),
     "mpeg4.avi": ("mpeg4", {}),
     "mjpeg.avi": ("mjpeg", {}),

@@ -28,6 +28,7 @@ _SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
 _COEFFICIENTS, _END_OF_BLOCK, _FIRST_AC_TABLE = 64, 0, 0x10
 _SPARE_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
+_RARE_LAYOUT = re.compile("subsampling|color conversion|colorspace", re.IGNORECASE)
 # Cameras leave a few bytes before a restart marker, and any number before the end marker.
 _MAX_SPARE_BYTES = 16
 # A sound scan may end in a few zeros of its own.
@@ -167,7 +168,7 @@ def _is_harmless(complaint: str, encoded: bytes, is_progressive: bool) -> bool:
     """Whether libjpeg complains of padding, or of a rare layout that simplejpeg does not take."""
     spare = _SPARE_BYTES.search(complaint)
     if not spare:
-        return not complaint.startswith(("Corrupt JPEG data", "Premature end", "Inconsistent progression"))
+        return bool(_RARE_LAYOUT.search(complaint))
     count, is_at_end = int(spare[1]), int(spare[2], 16) == _END
     is_short = count <= _MAX_SPARE_BYTES
     if is_at_end and count <= _MAX_FINAL_ZEROS:

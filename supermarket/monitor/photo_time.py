@@ -10,6 +10,9 @@ from PIL import ExifTags
 from supermarket.errors import UserError
 from supermarket.formats.images import open_encoded, open_image
 
+# A camera that has lost its time counts on from a year such as 1970 or 2000.
+_FIRST_PLAUSIBLE_YEAR = 2010
+
 
 def time_taken(photo: Path) -> datetime | None:
     """The time in a photo's EXIF data, if any. One that names its time zone is moved into this machine's."""
@@ -25,6 +28,8 @@ def time_taken(photo: Path) -> datetime | None:
         details = exif.get_ifd(ExifTags.IFD.Exif)
         stated = details.get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
         taken = datetime.strptime(str(stated)[:19], "%Y:%m:%d %H:%M:%S")
+        if taken.year < _FIRST_PLAUSIBLE_YEAR:
+            return None
         with suppress(ValueError):
             zone = datetime.strptime(str(details.get(ExifTags.Base.OffsetTimeOriginal))[:6], "%z").tzinfo
             return taken.replace(tzinfo=zone).astimezone().replace(tzinfo=None)

@@ -29,7 +29,8 @@ class VideoFile:
         """Finish the file. OpenCV hides failed writes, so it is opened again, and deleted if it is not whole."""
         self._writer.release()
         written = cv2.VideoCapture(str(self.path), cv2.CAP_FFMPEG)
-        is_whole = written.isOpened() and written.get(cv2.CAP_PROP_FRAME_COUNT) == self._frames
+        # Ctrl-C may have come between writing a frame and counting it.
+        is_whole = written.isOpened() and written.get(cv2.CAP_PROP_FRAME_COUNT) >= self._frames
         written.release()
         if not is_whole:
             raise self._failure()

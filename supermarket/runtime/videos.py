@@ -24,6 +24,7 @@ _NOT_A_VIDEO = "it is truncated, damaged or not a video"
 _FORMATS_THAT_LOG_DAMAGE = ("matroska,webm", "asf", "flv")
 _RAW_FORMATS = ("h264", "hevc", "mjpeg", "jpeg_pipe")
 _ZEROED_STRETCH = bytes(256)
+_CODECS_WITHOUT_ZEROS = ("h264", "vp8", "vp9", "wmv", "msmpeg4")
 # Most decoders mark a frame that they patch up. Unless told, Motion JPEG's does not, and HEVC's drops the frame.
 _DECODER_OPTIONS = {"mjpeg": {"err_detect": "explode"}, "hevc": {"flags": "+output_corrupt"}}
 # What an AVI states as its length if it was written to a pipe.
@@ -179,9 +180,10 @@ class Video:
         """Whether a packet has a run of zeros that its codec never writes. Decoders may take one for pixels."""
         if self._decoder.name == "mjpeg":
             return has_zeroed_scan(data)
-        if self._decoder.name == "h264":  # Some encoders pad a frame with zeros.
-            return _ZEROED_STRETCH in data.rstrip(b"\0")
-        return self._decoder.name == "hevc" and (_ZEROED_STRETCH in data or not any(data))
+        if self._decoder.name == "hevc":
+            return _ZEROED_STRETCH in data or not any(data)
+        # Some encoders pad a frame's end with zeros.
+        return self._decoder.name.startswith(_CODECS_WITHOUT_ZEROS) and _ZEROED_STRETCH in data.rstrip(b"\0")
 
     def _note_logged_damage(self, logs: list[tuple[int, str, str]]) -> None:
         for level, name, message in logs:

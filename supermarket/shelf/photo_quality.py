@@ -23,8 +23,11 @@ _MEASURED_SIDE = 480
 # In grey levels.
 _MIN_HIGHLIGHTS, _MIN_RANGE, _WHITE, _PALE_SHADOWS = 70, 25, 250, 60
 _FAINT_NOISE, _MAX_NOISE = 4, 25
-_MAX_WHITE_SHARE = 0.4
-_PATCH_SIDE = 80
+_BLACK = 3
+_MAX_WHITE_SHARE, _MAX_UNLIT_SHARE, _MAX_MARGIN_SHARE = 0.4, 0.75, 0.36
+_PATCH_SIDE, _BLOCK_SIDE = 80, 24
+# Real shelves have 0.25 and more, and grain of two pixels half as much.
+_MIN_LAYOUT_CONTRAST = 0.16
 _FINE_SIGMA, _COARSE_SIGMA = 1, 4
 # A patch has edges from this energy up, and a measure needs this share of such patches.
 _MIN_EDGE_ENERGY, _MIN_PATCH_SHARE = 0.25, 0.1
@@ -45,11 +48,12 @@ def fault_of(image: np.ndarray) -> str | None:
     """Why a BGR photo cannot be judged, as one of this module's phrases, or ``None`` if it can."""
     zoom = min(1, _MEASURED_SIDE / min(image.shape[:2]))
     size_wh = (round(image.shape[1] * zoom), round(image.shape[0] * zoom))
-    grey = cv2.cvtColor(resize(image, size_wh), cv2.COLOR_BGR2GRAY).astype(np.float32)
+    grey = cv2.cvtColor(resize(image, size_wh), cv2.COLOR_BGR2GRAY)
+    grey = _without_margins(grey).astype(np.float32)
     fine, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (_FINE_SIGMA, _COARSE_SIGMA))
     sample = fine[::3, ::3]
     darkest, shadows, highlights, brightest = np.percentile(sample, (0.5, 10, 97, 99.5))
-    if highlights < _MIN_HIGHLIGHTS:
+    if highlights < _MIN_HIGHLIGHTS or _unlit_share(fine) > _MAX_UNLIT_SHARE:
         return DARK
     if np.mean(sample >= _WHITE) > _MAX_WHITE_SHARE and shadows > _PALE_SHADOWS:
         return OVEREXPOSED
@@ -58,6 +62,9 @@ def fault_of(image: np.ndarray) -> str | None:
         return NOISY
     if brightest - darkest < _MIN_RANGE:
         return FLAT
+    # Coarse grain looks like detail, but averages out over a block, as no shelf does.
+    if min(grey.shape) >= 2 * _PATCH_SIDE and _layout_contrast(grey) < _MIN_LAYOUT_CONTRAST:
+        return NOISY
     fine_energy = _Energy(*(energy - _NOISE_ENERGY * noise**2 for energy in _edge_energy(fine)))
     coarse_energy = _edge_energy(coarse)
     if _sharpness(fine_energy.across, coarse_energy.across) < _MIN_SHARPNESS_ACROSS:
@@ -65,7 +72,31 @@ def fault_of(image: np.ndarray) -> str | None:
     # Motion leaves streaks, which are sharp across and fade along. A bare shelf's boards do not change along at all.
     if _sharpness(fine_energy.along, coarse_energy.along) < _MIN_SHARPNESS_ALONG:
         return SHAKEN
-    return FLAT if np.mean(fine_energy.across > _MIN_EDGE_ENERGY) < _MIN_PATCH_SHARE else None
+    # A camera writes its clock along the top or the bottom.
+    inner = fine_energy.across[1:-1] if len(fine_energy.across) > 3 else fine_energy.across
+    return FLAT if np.mean(inner > _MIN_EDGE_ENERGY) < _MIN_PATCH_SHARE else None
+
+
+def _without_margins(grey: np.ndarray) -> np.ndarray:
+    """Without the pure white or black bars that some apps add on opposite sides."""
+    for _ in range(2):
+        is_bar = (grey.min(axis=1) >= _WHITE) | (grey.max(axis=1) <= _BLACK)
+        margin = min(int(np.argmin(is_bar)), int(np.argmin(is_bar[::-1])))
+        if margin <= _MAX_MARGIN_SHARE * len(grey):
+            grey = grey[margin : len(grey) - margin]
+        grey = grey.T
+    return np.ascontiguousarray(grey)
+
+
+def _unlit_share(grey: np.ndarray) -> float:
+    """The share of the photo with nothing bright within half a patch, which one lamp hardly lowers."""
+    return float(np.mean(cv2.dilate(grey[::4, ::4], np.ones((_PATCH_SIDE // 4,) * 2, np.uint8)) < _MIN_HIGHLIGHTS))
+
+
+def _layout_contrast(grey: np.ndarray) -> float:
+    """The spread of the means of small blocks, as a share of that of the pixels."""
+    blocks_wh = (grey.shape[1] // _BLOCK_SIDE, grey.shape[0] // _BLOCK_SIDE)
+    return float(cv2.resize(grey, blocks_wh, interpolation=cv2.INTER_AREA).std() / grey.std())
 
 
 def _noise_of(grey: np.ndarray) -> float:

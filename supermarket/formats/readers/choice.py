@@ -1,10 +1,12 @@
 """Recognising a dataset's format from its path."""
 
+import os
+from itertools import islice
 from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.paths import walk
+from supermarket.formats.paths import is_system_folder, split_named, walk
 from supermarket.formats.readers.base import Reader
 from supermarket.formats.readers.box_table import BoxTableReader
 from supermarket.formats.readers.coco import CocoReader
@@ -13,7 +15,7 @@ from supermarket.formats.readers.cvat import CvatReader
 from supermarket.formats.readers.cvat_masks import CvatMaskReader
 from supermarket.formats.readers.darknet import DATA_FILE, DarknetReader
 from supermarket.formats.readers.folder import FolderReader, NotADatasetError
-from supermarket.formats.readers.folder_layout import FolderLayout
+from supermarket.formats.readers.folder_layout import ROLE_FOLDERS, FolderLayout
 from supermarket.formats.readers.label_studio import LabelStudioReader
 from supermarket.formats.readers.listing import ListingReader
 from supermarket.formats.readers.roboflow_masks import RoboflowMaskReader
@@ -35,6 +37,7 @@ def reader_of(path: Path, findings: Findings) -> Reader:
     """The reader for a dataset's folder or for the file that describes it."""
     if not path.exists():
         raise UserError(f"The dataset {path} does not exist.")
+    path = _export_folder(path)
     yamls = YoloReader.files_in(path)
     if len(yamls) > 1:
         raise UserError(f"{path} holds both {yamls[0].name} and {yamls[1].name}. Name one of them instead.")
@@ -59,6 +62,29 @@ def reader_of(path: Path, findings: Findings) -> Reader:
     except NotADatasetError:
         _refuse_archives(path)
         raise
+
+
+def _export_folder(path: Path) -> Path:
+    """The folder that a file describes, if ``path`` is only the one around it, as after unzipping, or a part of it."""
+    if not path.is_dir():
+        return path
+    if path.name.lower() in ROLE_FOLDERS and CvatMaskReader.files_in(path.parent):
+        return path.parent
+    inner = path
+    while (only := _only_subfolder(inner)) and only.name.lower() not in ROLE_FOLDERS and not split_named(only.name):
+        inner = only
+    is_described = inner != path and any(
+        reader.files_in(inner) for reader in (YoloReader, *LISTING_READERS, *FOLDER_READERS)
+    )
+    return inner if is_described else path
+
+
+def _only_subfolder(folder: Path) -> Path | None:
+    """The one thing in a folder, beside the archive that it came from."""
+    with os.scandir(folder) as entries:
+        others = (entry for entry in entries if not is_system_folder(entry.name) and not archive_kind(entry.name))
+        found = list(islice(others, 2))
+    return Path(found[0].path) if len(found) == 1 and found[0].is_dir(follow_symlinks=False) else None
 
 
 def _refuse_archives(path: Path) -> None:

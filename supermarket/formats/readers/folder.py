@@ -52,8 +52,11 @@ class FolderReader(Reader):
         names = dict.fromkeys([*listed, *drawn] if labels.sheets else ())
         self._names = tuple(name for name in names if name not in (IGNORE_NAME, BACKGROUND_NAME))
         self.mask_legend = MaskLegend(listed if not labels.sheets or listed[:1] == (BACKGROUND_NAME,) else ())
-        # YOLO's tools write no file for a photo without objects. The others write none for a photo not yet opened.
-        self._needs_label_file = bool(labels.replaced_prelabels) or any(name != YOLO for name in formats)
+        # YOLO's tools write no file for a photo without objects. The others write none for a photo not yet opened,
+        # and so does labelImg in its YOLO mode, which shows by the classes.txt that it saves among the label files.
+        label_folders = {Path(str(sheet.file)).parent for sheet in labels.sheets.values()}
+        is_from_labelimg = any(file.name == "classes.txt" and file.parent in label_folders for file in lists)
+        self._needs_label_file = formats != [YOLO] or is_from_labelimg or bool(labels.replaced_prelabels)
         self._understood = {*layout.class_lists, *layout.image_sets, *layout.drawings, *layout.photos, *labels.faulty}
         self._photos = self._photos_by_split(layout.photos if path.is_dir() else [])
         self.splits = tuple(split for split in SPLITS if self._photos[split])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from supermarket.formats.images import is_image_name
 from supermarket.formats.paths import split_named, walk
+from supermarket.formats.readers.photo_search import bare_stem
 
 _PHOTO_FOLDERS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "photos"}
 MASK_FOLDERS = {"masks", "mask", "annotations", "ann_dir", "labels", "segmentationclass"}
@@ -90,15 +91,25 @@ class PhotoFinder:
     def __init__(self, photos: Iterable[Path]) -> None:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         self._by_place: dict[tuple[object, str], list[Path]] = defaultdict(list)
+        self._folders: set[Path] = set()
         for photo in photos:
+            self._folders.add(photo.parent)
             self._by_stem[photo.stem].append(photo)
             self._by_place[_without_roles(photo.parent), photo.stem].append(photo)
 
     def nearest(self, file: Path) -> list[Path]:
-        return self._by_place.get((_without_roles(file.parent), file.stem), [])
+        return self._by_place.get((_without_roles(file.parent), self._stem_of(file)), [])
 
     def anywhere(self, file: Path) -> list[Path]:
-        return self._by_stem.get(file.stem, [])
+        """A label file that lies among photos is for one in or below its folder, and never for a namesake elsewhere."""
+        photos = self._by_stem.get(self._stem_of(file), [])
+        if file.parent in self._folders:
+            return [photo for photo in photos if photo.is_relative_to(file.parent)]
+        return photos
+
+    def _stem_of(self, file: Path) -> str:
+        """Label Studio names a label file after its own copy of the photo, which has a prefix."""
+        return file.stem if file.stem in self._by_stem else bare_stem(file.name)
 
 
 @cache
