@@ -76,6 +76,12 @@ def test_counting_by_hand():
     assert report.matches.confusion(0.3).tolist() == [[1, 1, 0], [0, 1, 1], [1, 0, 0]]
 
 
+def test_a_surer_box_of_another_class_does_not_take_an_object_from_the_right_one():
+    both = found(squares(0, 0), [0.9, 0.8], [1, 0])
+    metrics = DetectionReport.of([record(squares(0), [0])], [both], "ab", predicted=[both], conf=0.5).to_dict()
+    assert (metrics["precision"], metrics["recall"]) == (0.5, 1)
+
+
 def test_a_box_in_a_crowd_region_is_not_a_mistake():
     truth = record([*squares(0), [100, 0, 300, 50]], [0, 0], [False, True])
     metrics = DetectionReport.of([truth], [found(squares(6, 0), [0.9, 0.8], [0, 0])], "a").to_dict()

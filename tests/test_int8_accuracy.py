@@ -61,5 +61,13 @@ def test_without_labels_the_export_says_that_nothing_was_measured(trained, block
     assert bundle.parity["accuracy"]["measured"] is False and "No labels are at hand" in caplog.text
 
 
+def test_a_faulty_label_does_not_switch_the_budget_off(trained, blocks, tmp_path):
+    data = shutil.copytree(blocks.parent, tmp_path / "data")
+    (data / "labels/val/0.txt").write_text("99 0.5 0.5 0.1 0.1")
+    with pytest.raises(UserError, match=r"0\.txt, line 1: class 99"):
+        deploy(INT8, trained / "best.pth", tmp_path / "out", {"data": str(data), "parity_photos": 1})
+    assert not (tmp_path / "out").exists()
+
+
 def test_compress_leaves_the_judging_to_its_own_budget(compressed):
     assert "accuracy" not in Bundle.read(compressed / "bundle").parity

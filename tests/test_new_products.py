@@ -70,6 +70,15 @@ def test_photos_without_old_products_get_the_careful_recipe_and_cannot_be_compre
     assert code == 1 and "would forget them" in error
 
 
+def test_a_product_labelled_in_the_old_models_own_photos_is_still_scored(cli, trained, blocks, tmp_path):
+    data = shutil.copytree(blocks.parent, tmp_path / "relabelled")
+    for file in data.glob("labels/train/*.txt"):
+        file.write_text("0 0.5 0.5 0.2 0.2")
+    write_text(data / "data.yaml", "train: images/train\nnames: [price_tag]\n")
+    cli("train", INCREMENTAL, "--weights", trained / "best.pth", "--data", data, "--epochs", 1, "--work-dir", "run")
+    assert list(json.loads((tmp_path / "run/new_products.json").read_text())["new"]["per_class"]) == ["price_tag"]
+
+
 def test_mistakes_are_named(cli, trained, trained_unet, blocks, tmp_path):
     misspelt = write_blocks(tmp_path / "misspelt", colours={"Red": (30, 30, 220)})
     for flags, cause in (

@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
 from support import BLOCK_COLOURS, NANO, Camera, read_lines, tiny_flags, voc_xml, wait_for, write_text
 
-from supermarket.engine import train
+from supermarket.engine import load_config, prepare_config, train
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
 from supermarket.output import claim
@@ -160,10 +162,43 @@ def test_results_go_neither_among_the_photos_nor_over_them(run, blocks, tmp_path
     photos = shutil.copytree(blocks.parent / "images/val", tmp_path / "photos")
     for command in ("predict", "audit"):
         assert "never go among the photos" in run(f"{command} {{bundle}} photos --out photos")[2]
+    assert "among the photos" in run("deploy configs/deploy/ncnn.py {checkpoint} --data photos --work-dir photos")[2]
     for _ in range(2):
         assert run("predict {bundle} photos --out photos/results")[0] == 0
         assert len(read_lines(photos / "results/predictions.jsonl")) == 6
     assert "is an input" in run("predict {bundle} photos/results/pictures --out photos/results")[2]
+
+
+def test_a_users_folder_is_not_taken_for_results_by_its_name(run, blocks, tmp_path):
+    shutil.copytree(blocks.parent / "images/val", tmp_path / "site/pictures")
+    assert run("predict {bundle} site/pictures --out site --no-images")[0] == 0
+    for out in ("site", "out"):
+        assert run(f"predict {{bundle}} site --out {out} --no-images")[0] == 0
+        assert len(read_lines(tmp_path / out / "predictions.jsonl")) == 6
+
+
+def test_a_folder_of_results_that_has_become_a_dataset_gets_no_more_guesses(run, blocks, tmp_path):
+    shutil.copytree(blocks.parent / "images/val", tmp_path / "site/images")
+    for _ in range(2):
+        assert run("predict {bundle} site/images --out site --save-txt")[0] == 0
+    write_text(tmp_path / "site/images/0.xml", voc_xml())
+    assert "lies in the dataset" in run("predict {bundle} site/images --out site --save-txt")[2]
+
+
+def test_a_runner_built_directly_holds_its_work_dir_only_while_it_trains(blocks, tmp_path):
+    class Failing(Hook):
+        def before_train_epoch(self, runner):
+            with claim(tmp_path, "predict", ["a"]):
+                pass
+
+    config = load_config(NANO)
+    config.merge_from_dict({"data": str(blocks), "work_dir": str(tmp_path), "img_size": 64})
+    runner = Runner.from_cfg(prepare_config(config))
+    runner.register_hook(Failing())
+    with pytest.raises(UserError, match="Another command is writing"):
+        runner.train()
+    with claim(tmp_path, "predict", ["a"]):
+        assert (tmp_path / "resolved_config.py").exists()
 
 
 def test_a_run_from_inside_its_dataset_leaves_the_dataset_as_it_was(cli, shop, monkeypatch):

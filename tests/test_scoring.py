@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import BLOCK_COLOURS, NANO, coco_truth, read_lines, tiny_flags, write_text, xywh
+from support import BLOCK_COLOURS, NANO, coco_truth, read_lines, tiny_flags, write_blocks, write_text, xywh
 
 from supermarket.engine.loading import read_checkpoint
 from supermarket.formats.dataset import read_split
@@ -63,6 +63,11 @@ def test_a_model_that_lists_no_photos_leaves_out_its_datas_training_split(cli, t
     replace(checkpoint, trained_on=replace(checkpoint.trained_on, photo_digests="")).save(tmp_path / "model.pth")
     assert cli("test", "model.pth", "--split", "all", "--out", "m.json")[0] == 0
     assert json.loads((tmp_path / "m.json").read_text())["photos"] == 6
+    other = write_blocks(tmp_path / "other", seed=5)
+    assert cli("train", NANO, *tiny_flags(other, "run", 1), "--weights", "model.pth")[0] == 0
+    assert (
+        "24 photos left out" in cli("test", "run/best.pth", "--data", checkpoint.trained_on.path, "--split", "all")[1]
+    )
 
 
 def test_photos_that_the_starting_weights_learnt_from_give_no_score(cli, trained, blocks, tmp_path):

@@ -204,7 +204,7 @@ def test_resume_refuses_other_classes_or_another_model(unbroken, tmp_path):
 
 
 def test_two_runs_cannot_share_a_work_dir(blocks, tmp_path):
-    with FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="Another command is writing"):
+    with FileLock(tmp_path / ".supermarket.lock"), pytest.raises(UserError, match="Another command is writing"):
         train(NANO, tiny_options(blocks, tmp_path))
 
 

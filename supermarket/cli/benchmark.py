@@ -33,6 +33,8 @@ def run(arguments: Namespace) -> None:
         _measure(arguments, model, photos)
         return
     out = absolute(arguments.out)
+    if out.is_dir():
+        raise UserError(f"{out} is a folder, and --out names a file, such as {out / 'benchmark.json'}.")
     with (
         claim(out.parent, "benchmark", [out.name], inputs=[model], photos=photos, shared=True) as output,
         output.staged() as scratch,

@@ -1,6 +1,7 @@
 """Find the products, or mark the pixels, in photos, videos, cameras and streams."""
 
 import logging
+import os
 import signal
 from argparse import ArgumentParser, Namespace
 from typing import Any
@@ -41,6 +42,7 @@ def box_settings(arguments: Namespace) -> dict[str, Any]:
 
 def run(arguments: Namespace) -> None:
     from supermarket.formats.paths import absolute
+    from supermarket.formats.results import results_in
     from supermarket.runtime import DetectionPredictor, outputs
     from supermarket.runtime.batch_prediction import predict_sources
     from supermarket.runtime.sources import find_sources
@@ -48,9 +50,8 @@ def run(arguments: Namespace) -> None:
     out = absolute(arguments.out)
     if arguments.max_frames is not None and arguments.max_frames < 1:
         raise UserError(f"--max-frames must be at least 1, not {arguments.max_frames}.")
-    has_results = (out / outputs.PREDICTIONS_FILE).exists()
-    earlier_results = [out / kind for kind in outputs.FOLDERS] if has_results else []
-    sources = find_sources(arguments.sources, earlier_results, with_videos=True)
+    earlier = results_in(out, os.listdir(out)) if out.is_dir() else set()
+    sources = find_sources(arguments.sources, [out / name for name in earlier], with_videos=True)
     predictor, _ = open_model(arguments, classes=arguments.classes, **box_settings(arguments))
     detects = isinstance(predictor, DetectionPredictor)
     if not detects and (arguments.save_txt or arguments.save_crops):
@@ -58,18 +59,20 @@ def run(arguments: Namespace) -> None:
     wanted = (not arguments.no_images, not detects, arguments.save_txt, arguments.save_crops)
     kinds = [kind for kind, is_wanted in zip(outputs.FOLDERS, wanted, strict=True) if is_wanted]
     # A service manager's stop must finish the videos, as Ctrl-C does.
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         outcome = predict_sources(predictor, sources, out, kinds, arguments.max_frames)
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGTERM, handler)
     done = f"Marked {outcome.frames} photos or frames"
     if detects:
         conf = predictor.protocol.conf
         done = f"Found {outcome.boxes} boxes in {outcome.frames} photos or frames at confidence {conf:.3f}"
     if outcome.frames:
         logger.info("%s. Results are in %s: %s.", done, out, ", ".join([outputs.PREDICTIONS_FILE, *kinds]))
-        if older := [kind for kind in outputs.FOLDERS if has_results and kind not in kinds and (out / kind).exists()]:
+        if older := [
+            kind for kind in outputs.FOLDERS if kind in earlier and kind not in kinds and (out / kind).exists()
+        ]:
             logger.info("Not from this run, and left as they were: %s.", ", ".join(older))
     if outcome.unreadable:
         raise UserError(f"{len(outcome.unreadable)} of {len(sources)} sources could not be read, as named above.")

@@ -3,13 +3,14 @@
 import logging
 import uuid
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import mmengine
 from mmengine.logging import MMLogger
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 
 _MMENGINE_FOLDER = str(Path(mmengine.__file__).parent)
 
@@ -36,6 +37,19 @@ def without_disabled(default_hooks: Mapping[str, Any]) -> dict[str, Any]:
     """The Runner lets ``None`` turn off its own default hooks, and fails an assertion on any other."""
     its_own = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
     return {name: hook for name, hook in default_hooks.items() if hook is not None or name in its_own}
+
+
+def around_training(runner: Runner, context: Callable[[], AbstractContextManager[Any]]) -> None:
+    """Run a Runner's training loop, if it is built, within a context. No hook is called when training fails."""
+    loop = runner._train_loop
+    if isinstance(loop, BaseLoop):
+        run = loop.run
+
+        def run_within() -> Any:
+            with context():
+                return run()
+
+        loop.run = run_within
 
 
 def fast_forward(runner: Runner, epoch: int) -> None:

@@ -16,6 +16,7 @@ from supermarket.errors import UserError
 from supermarket.evaluation import detection, segmentation
 from supermarket.formats.dataset import Dataset, no_boxes_message
 from supermarket.formats.pixel_labels import PixelLabels
+from supermarket.formats.readers.folder import NotADatasetError
 from supermarket.formats.sample_photos import evenly_spaced
 from supermarket.formats.shapes import BACKGROUND
 from supermarket.models.folding import fold_norms
@@ -25,6 +26,10 @@ from supermarket.runtime.bundle_predictor import settings_of
 logger = logging.getLogger(__name__)
 Scorer = Callable[[Any], dict[str, Any]]
 """Gives a predictor's metrics on some labelled photos."""
+
+
+class _NoLabelsError(UserError):
+    """A sound dataset has nothing to score this model on."""
 
 
 def default_max_drop(metrics: dict[str, Any]) -> float:
@@ -53,9 +58,14 @@ def check_accuracy(
     for source in dict.fromkeys(filter(None, [data, checkpoint.trained_on.path])):
         try:
             dataset = Dataset(source)
+            if "val" not in dataset.split_names:
+                raise _NoLabelsError(f"{dataset.path} has no val split.")
             scorer = (_box_scorer if bundle.protocol else _mask_scorer)(dataset, bundle, max_photos)
             break
         except UserError as error:
+            # A faulty label must not switch the budget off. Training data that is gone is no fault.
+            if Path(source).exists() and not isinstance(error, NotADatasetError | _NoLabelsError):
+                raise
             reasons.append(str(error))
     else:
         return {"measured": False, "reason": reasons[0] if reasons else "The model does not name its data."}
@@ -108,7 +118,7 @@ def _box_scorer(dataset: Dataset, bundle: Bundle, max_photos: int) -> Scorer:
     photos = dataset.split("val")
     photos = photos.renumbered(bundle.class_names, leave_out=photos.class_names)
     if not photos.box_count:
-        raise UserError(f"{no_boxes_message(photos, dataset)} Only the model's own classes count.")
+        raise _NoLabelsError(f"{no_boxes_message(photos, dataset)} Only the model's own classes count.")
     records = photos.records
     if len(records) > max_photos:
         # In a set of mostly bare photos, a sample of them all could hold no box.
@@ -119,7 +129,7 @@ def _box_scorer(dataset: Dataset, bundle: Bundle, max_photos: int) -> Scorer:
 def _mask_scorer(dataset: Dataset, bundle: Bundle, max_photos: int) -> Scorer:
     labels = PixelLabels(dataset)
     if not any(name != BACKGROUND and name in bundle.class_names for name in labels.class_names):
-        raise UserError(f"{dataset.path} labels none of the model's classes.")
+        raise _NoLabelsError(f"{dataset.path} labels none of the model's classes.")
     masks = labels.split("val", bundle.class_names, labels.class_names, bundle.trained_on.unlabelled)
     masks = replace(masks, photos=replace(masks.photos, records=evenly_spaced(masks.photos.records, max_photos)))
     return lambda predictor: _over_labelled_classes(segmentation.evaluate(predictor, masks).to_dict())

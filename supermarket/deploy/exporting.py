@@ -29,6 +29,7 @@ from supermarket.engine.config_files import load_config, merge_options
 from supermarket.engine.loading import build_model, read_checkpoint
 from supermarket.errors import UserError
 from supermarket.files import sha256_of
+from supermarket.formats.images import images_under
 from supermarket.formats.paths import absolute
 from supermarket.messages import show_messages
 from supermarket.runtime.backends import runner_class
@@ -52,7 +53,8 @@ def deploy(
     """Make ``work_dir`` a bundle of the checkpoint. ``options`` maps config keys, dotted if nested, to values."""
     show_messages()
     config = checked_config(config, options or {})
-    with bundle_folder(absolute(work_dir), "deploy", "--work-dir"):
+    photos = images_under(absolute(str(config.data))) if config.data else ()
+    with bundle_folder(absolute(work_dir), "deploy", "--work-dir", photos):
         bundle = export(config, checkpoint, work_dir, checks_accuracy=True)
     logger.info("%s", _summary(bundle))
     return bundle

@@ -71,12 +71,13 @@ def _match_photo(record: Record, found: Detections) -> tuple[np.ndarray, np.ndar
     overlaps = pairwise_iou(found.boxes, record.boxes[~record.crowd])
     overlaps[overlaps < MATCH_IOU] = 0
     true_ids = np.full(len(found), _UNMATCHED)
-    for index in np.flatnonzero(overlaps.any(axis=1)):
-        if overlaps[index].any():
-            # Of several objects under a box, one of its own class comes first.
-            taken = (overlaps[index] * np.where(labels == found.class_ids[index], 3, 1)).argmax()
-            true_ids[index] = labels[taken]
-            overlaps[:, taken] = 0
+    # An object goes to a box of its own class if there is one, and only then to another class's, as a confusion.
+    for allowed in (found.class_ids[:, None] == labels, np.ones_like(overlaps, bool)):
+        for index in np.flatnonzero((overlaps * allowed).any(axis=1) & (true_ids == _UNMATCHED)):
+            candidates = overlaps[index] * allowed[index]
+            if candidates.any():
+                true_ids[index] = labels[candidates.argmax()]
+                overlaps[:, candidates.argmax()] = 0
     # As in COCO, a box inside a crowd region of its class is neither right nor wrong.
     inside = pairwise_intersection(found.boxes, record.boxes[record.crowd]) >= MATCH_IOU * area(found.boxes)[:, None]
     excused = (inside & (found.class_ids[:, None] == record.labels[record.crowd])).any(axis=1)

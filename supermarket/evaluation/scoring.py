@@ -7,7 +7,7 @@ from typing import Any
 
 from supermarket.errors import UserError
 from supermarket.evaluation import detection, segmentation
-from supermarket.evaluation.unseen import AllTrainedOnError, without_training_photos
+from supermarket.evaluation.unseen import AllTrainedOnError, with_photos_listed, without_training_photos
 from supermarket.files import write_json
 from supermarket.formats.dataset import ALL, Dataset, read_split
 from supermarket.formats.paths import split_named
@@ -51,9 +51,8 @@ def _dataset_for(trained_on: TrainingData, data: str, split: str) -> Dataset:
 
 
 def _photos_to_score(photos: Split, trained_on: TrainingData, ends_training: bool) -> Split:
-    if photos.name == ALL and not trained_on.photo_digests and trained_on.path and Path(trained_on.path).exists():
-        # The model does not list its photos, but its data is still there to ask.
-        trained_on = trained_on.with_photos(record.image for record in Dataset(trained_on.path).split("train").records)
+    if photos.name == ALL:
+        trained_on = with_photos_listed(trained_on)
     if photos.name != "train":
         try:
             photos = without_training_photos(photos, [trained_on])

@@ -1,15 +1,25 @@
 """Keeping the photos that a model was trained on out of its scores."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from supermarket.errors import UserError
+from supermarket.formats.dataset import Dataset
 from supermarket.formats.records import Split
 from supermarket.runtime.training_data import TrainingData
 
 
 class AllTrainedOnError(UserError):
     """A split has no photo left that could be scored."""
+
+
+def with_photos_listed(trained_on: TrainingData) -> TrainingData:
+    """For a model that does not list its photos, take its data's training split, if that can still be read."""
+    if trained_on.path and not trained_on.photo_digests:
+        with suppress(UserError):
+            return trained_on.with_photos(record.image for record in Dataset(trained_on.path).split("train").records)
+    return trained_on
 
 
 def without_training_photos(photos: Split, trainings: Sequence[TrainingData]) -> Split:

@@ -16,6 +16,7 @@ from supermarket.formats.readers.choice import FOLDER_READERS, LISTING_READERS
 from supermarket.formats.readers.folder_layout import MASK_FOLDERS, ROLE_FOLDERS
 from supermarket.formats.readers.photo_search import bare_stem
 from supermarket.formats.readers.yolo import YoloReader
+from supermarket.formats.results import results_in
 from supermarket.formats.text_files import ends_of
 
 # As deep as `images/train` and `train/images` lie.
@@ -68,14 +69,14 @@ def is_dataset_part(name: str) -> bool:
 
 
 def _files_of_parts(folder: Path, depth: int = 0, takes_any_name: bool = False) -> dict[Path, list[str]]:
-    files: dict[Path, list[str]] = {folder: []}
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir():
-                files[folder].append(entry.name)
-            elif depth < _MAX_DEPTH and (takes_any_name or is_dataset_part(entry.name)):
-                # Below `images` and `labels`, a folder is named after a subset or a camera.
-                files |= _files_of_parts(Path(entry.path), depth + 1, entry.name.lower() in ("images", "labels"))
+    """The names of the files in a folder and in its parts, without the results of our own commands."""
+    _, subfolders, names = next(os.walk(folder), ("", [], []))
+    results = results_in(folder, names)
+    files = {folder: [name for name in names if name not in results]}
+    for name in subfolders:
+        if depth < _MAX_DEPTH and name not in results and (takes_any_name or is_dataset_part(name)):
+            # Below `images` and `labels`, a folder is named after a subset or a camera.
+            files |= _files_of_parts(folder / name, depth + 1, name.lower() in ("images", "labels"))
     return files
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from supermarket.formats.results import PREDICTED_LABELS, results_in
+
 SPLITS = ("train", "val", "test")
 SPELLINGS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 _SPLIT_OF = {spelling: split for split, spellings in SPELLINGS.items() for spelling in spellings}
@@ -16,15 +18,6 @@ _SYSTEM_FOLDERS = {
     *("$recycle.bin", "recycler", "system volume information", "~snapshot"),  # Windows and its shares
     *("__macosx", "network trash folder", "temporary items"),  # macOS
     *("lost+found", "work_dirs"),
-}
-# A folder with one of these files is an output folder of our commands.
-_RESULT_MARKS = {".supermarket.jsonl", ".predicted", "predictions.jsonl", "resolved_config.py"}
-_PREDICTED_LABELS = {"labels", "masks", "classes.txt"}
-_RESULTS = {
-    *("pictures", "crops", "plots", "earlier_runs", "demo_store", "stages", "combined_data", "trials"),
-    *("metrics.json", "options.json", "run.json", "new_products.json", "history.csv", "trials.csv"),
-    *("report.json", "bundle.json", "bundle_metrics.json", "audit.json", "audit.csv", "predictions.jsonl"),
-    *("boxes.png", "classes.png", "compression.png", "confusion_matrix.png", "pr_curves.png", "predictions.jpg"),
 }
 
 
@@ -67,9 +60,9 @@ def walk(folder: Path, max_depth: int | None = None) -> Iterator[tuple[Path, lis
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
         depth = len(Path(parent).parts) - len(folder.parts)
-        results: set[str] = set()
-        if not _RESULT_MARKS.isdisjoint(names):
-            results = _RESULTS | _PREDICTED_LABELS if depth else _RESULTS
+        results = results_in(Path(parent), names)
+        if not depth:
+            results -= PREDICTED_LABELS
         folders[:] = sorted(
             name
             for name in folders

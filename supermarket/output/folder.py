@@ -16,12 +16,13 @@ from filelock import FileLock, Timeout
 from supermarket.errors import UserError
 from supermarket.files import guarding, sha256_of
 from supermarket.formats.paths import absolute
-from supermarket.output.ledger import LEDGER, Ledger
+from supermarket.formats.results import LEDGER
+from supermarket.output.ledger import Ledger
 from supermarket.output.placement import check_apart_from_inputs, check_outside_datasets
 
 logger = logging.getLogger(__name__)
 EARLIER_RUNS = "earlier_runs"
-_LOCK, _SCRATCH = ".lock", ".supermarket.partial"
+_LOCK, _SCRATCH = ".supermarket.lock", ".supermarket.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What file managers leave in a folder that someone has only looked at.
 _LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory|@eaDir")
@@ -48,8 +49,7 @@ def claim(
         raise UserError(f"{output.folder} is a file, and {option} needs a folder there.")
     photos = list({photo.parent: photo for photo in photos}.values())  # One stands for its folder.
     check_apart_from_inputs(output.folder, names, inputs, photos, option)
-    if shared or not output.ledger.file.exists():  # Predicted labels can make a folder of results look like a dataset.
-        check_outside_datasets(output.folder, [*inputs, *photos], option)
+    check_outside_datasets(output.folder, [*inputs, *photos], option)
     try:
         with output.locked():
             yield output

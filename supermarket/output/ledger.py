@@ -4,12 +4,10 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from supermarket.files import replacing, sha256_of
-
-LEDGER = ".supermarket.jsonl"
+from supermarket.formats.results import ledger_entries
 
 
 class Ledger:
@@ -37,7 +35,7 @@ class Ledger:
         current = {self._key(path): sha256 for path, sha256 in but.items()}
         lines = [
             json.dumps(entry)
-            for entry in self._entries()
+            for entry in ledger_entries(self.file)
             if entry["path"].partition("/")[0] not in names or current.get(entry["path"], "") == entry["sha256"]
         ]
         with replacing(self.file) as scratch:
@@ -46,7 +44,7 @@ class Ledger:
     def strangers(self, files: Iterable[Path]) -> dict[Path, str]:
         """The files that are not as this command left them, each as ``foreign``, ``changed`` or ``unfinished``."""
         listed = defaultdict(list)
-        for entry in self._entries():
+        for entry in ledger_entries(self.file):
             if entry["command"] == self.command:
                 listed[entry["path"]].append(entry["sha256"])
         strangers = {}
@@ -62,12 +60,3 @@ class Ledger:
 
     def _key(self, path: Path) -> str:
         return path.relative_to(self.file.parent).as_posix()
-
-    def _entries(self) -> list[dict[str, str]]:
-        entries = []
-        for line in self.file.read_bytes().splitlines() if self.file.exists() else ():
-            # A damaged line only makes its file count as someone else's.
-            with suppress(ValueError, LookupError, TypeError):
-                entry = json.loads(line)
-                entries.append({"command": entry["command"], "path": str(entry["path"]), "sha256": entry["sha256"]})
-        return entries

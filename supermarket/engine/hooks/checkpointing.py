@@ -19,6 +19,7 @@ from supermarket.engine.recipe import recipe_of
 from supermarket.engine.round_trip import saved_form
 from supermarket.engine.run_folder import BEST, LAST
 from supermarket.errors import UserError
+from supermarket.evaluation.unseen import with_photos_listed
 from supermarket.formats.paths import absolute
 from supermarket.registry import HOOKS
 from supermarket.runtime.decoding import Protocol
@@ -134,6 +135,6 @@ def _training_data(runner: Runner) -> TrainingData:
         path=str(absolute(settings.path)),
         leave_out=tuple(settings.get("leave_out") or ()),
         unlabelled=settings.get("unlabelled", TrainingData.unlabelled),
-        photo_digests=read_checkpoint(start).trained_on.photo_digests if start else "",
+        photo_digests=with_photos_listed(read_checkpoint(start).trained_on).photo_digests if start else "",
     )
     return trained_on.with_photos(Path(dataset.get_data_info(index)["img_path"]) for index in range(len(dataset)))

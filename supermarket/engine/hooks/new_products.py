@@ -1,6 +1,5 @@
 """The report of a run that adds products."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,12 +13,14 @@ from mmengine.runner import Runner
 
 from supermarket.engine.hooks.access import class_names_of
 from supermarket.engine.inference import checkpoint_predictor
-from supermarket.engine.run_folder import METRICS, NEW_PRODUCTS
+from supermarket.engine.run_folder import BEST, METRICS, NEW_PRODUCTS
 from supermarket.errors import UserError
-from supermarket.evaluation.comparing import standing_of
+from supermarket.evaluation.detection import evaluate
 from supermarket.files import write_json
-from supermarket.formats.dataset import Dataset
+from supermarket.formats.dataset import read_split
+from supermarket.formats.records import Split
 from supermarket.registry import HOOKS
+from supermarket.runtime import DetectionPredictor
 
 logger = logging.getLogger(__name__)
 
@@ -45,21 +46,33 @@ class OldAndNewHook(Hook):
         work_dir, dataset = Path(runner.work_dir), runner.cfg.val_dataloader.dataset
         if not (work_dir / METRICS).exists():
             return
-        before = standing_of(self.old_model, Dataset(dataset.path), dataset.split).by_class
-        metrics = json.loads((work_dir / METRICS).read_bytes())
-        old, new = self.old_model.class_names, class_names_of(runner)[len(self.old_model.class_names) :]
-        report = {"conf": metrics["conf"]}
+        # All of the split: the old model may have learnt from these photos, but not the new products in them.
+        photos = read_split(dataset.path, dataset.split, class_names_of(runner))
+        model, old = checkpoint_predictor(work_dir / BEST, runner.cfg.device), self.old_model.class_names
+        assert isinstance(model, DetectionPredictor) and isinstance(self.old_model, DetectionPredictor)
+        before, after = _scores_by_class(self.old_model, photos), _scores_by_class(model, photos)
+        conf, new = model.protocol.conf, model.class_names[len(old) :]
+        report: dict[str, Any] = {"conf": conf}
         for group, names in (("old", old), ("new", new)):
-            report[group] = _group_report(names, before, metrics["per_class"])
-            logger.info("%s products, %s.", group.title(), _summary(report[group], metrics["conf"]))
+            report[group] = _group_report(names, before, after)
+            logger.info("%s products, %s.", group.title(), _summary(report[group], conf))
         write_json(work_dir / NEW_PRODUCTS, report)
-        _require_found(report["new"]["per_class"], metrics["conf"], work_dir)
+        _require_found(report["new"]["per_class"], conf, work_dir)
 
 
-def _group_report(names: Sequence[str], before: Mapping[str, float], after: Mapping[str, Any]) -> dict[str, Any]:
+def _scores_by_class(model: DetectionPredictor, photos: Split) -> dict[str, Any]:
+    known = photos.renumbered(model.class_names, leave_out=photos.class_names)
+    return evaluate(model, known).to_dict()["per_class"] if known.box_count else {}
+
+
+def _group_report(names: Sequence[str], before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
     """AP before and after, and the recall of ``predict``, of each product that was scored and as their mean."""
     per_class = {
-        name: {"before": before[name], "after": after[name]["AP"], "recall": after[name]["recall"]}
+        name: {
+            "before": before[name]["AP"] if name in before else 0.0,
+            "after": after[name]["AP"],
+            "recall": after[name]["recall"],
+        }
         for name in names
         if name in after
     }

@@ -5,8 +5,8 @@ import logging
 import shlex
 import time
 from collections import defaultdict
-from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from supermarket.compat.runner import around_training
 from supermarket.datasets.preview import batch_picture
 from supermarket.engine import run_folder
 from supermarket.engine.hooks.access import class_names_of, network_of
@@ -39,11 +40,11 @@ class RunFolderHook(Hook):
 
     def __init__(self, score: bool = True) -> None:
         self.score = score
-        self._holding = ExitStack()
 
     def before_run(self, runner: Runner) -> None:
         """``train`` holds the work dir already. A Runner that was built directly does not."""
-        self._holding.enter_context(run_folder.holding_work_dir(Path(runner.work_dir), "train"))
+        data = [runner.cfg.get("data"), runner.cfg.get("replay")]
+        around_training(runner, partial(run_folder.holding_work_dir, Path(runner.work_dir), "train", data=data))
 
     @master_only
     def before_train(self, runner: Runner) -> None:
@@ -69,7 +70,6 @@ class RunFolderHook(Hook):
 
     def after_run(self, runner: Runner) -> None:
         end_log()
-        self._holding.close()
 
     def _score(self, runner: Runner) -> None:
         work_dir = Path(runner.work_dir)

@@ -3,6 +3,7 @@
 import os
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
@@ -73,9 +74,8 @@ def _export_folder(path: Path) -> Path:
     inner = path
     while (only := _only_subfolder(inner)) and only.name.lower() not in ROLE_FOLDERS and not split_named(only.name):
         inner = only
-    is_described = inner != path and any(
-        reader.files_in(inner) for reader in (YoloReader, *LISTING_READERS, *FOLDER_READERS)
-    )
+    readers: tuple[Any, ...] = (YoloReader, *LISTING_READERS, *FOLDER_READERS)
+    is_described = inner != path and any(reader.files_in(inner) for reader in readers)
     return inner if is_described else path
 
 
