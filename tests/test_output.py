@@ -182,7 +182,7 @@ def test_a_folder_of_results_that_has_become_a_dataset_gets_no_more_guesses(run,
     for _ in range(2):
         assert run("predict {bundle} site/images --out site --save-txt")[0] == 0
     write_text(tmp_path / "site/images/0.xml", voc_xml())
-    assert "lies in the dataset" in run("predict {bundle} site/images --out site --save-txt")[2]
+    assert "would be taken for its own" in run("predict {bundle} site/images --out site --save-txt")[2]
 
 
 def test_a_runner_built_directly_holds_its_work_dir_only_while_it_trains(blocks, tmp_path):

@@ -49,7 +49,7 @@ def claim(
         raise UserError(f"{output.folder} is a file, and {option} needs a folder there.")
     photos = list({photo.parent: photo for photo in photos}.values())  # One stands for its folder.
     check_apart_from_inputs(output.folder, names, inputs, photos, option)
-    check_outside_datasets(output.folder, [*inputs, *photos], option)
+    check_outside_datasets(output.folder, names, [*inputs, *photos], option)
     try:
         with output.locked():
             yield output

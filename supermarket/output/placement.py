@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from supermarket.errors import UserError
+from supermarket.formats.results import PREDICTED_LABELS
 
 
 def check_apart_from_inputs(
@@ -21,7 +22,7 @@ def check_apart_from_inputs(
             raise UserError(f"{path} is an input, and the results would replace it. Choose another {option}.")
 
 
-def check_outside_datasets(folder: Path, inputs: Iterable[Path], option: str) -> None:
+def check_outside_datasets(folder: Path, names: Collection[str], inputs: Iterable[Path], option: str) -> None:
     """Refuse a folder anywhere in a dataset that ``inputs`` belong to, or right inside any other dataset.
 
     Further down it may lie, as one labelled photo in a home folder must not bar all below it. So it may in a
@@ -29,6 +30,10 @@ def check_outside_datasets(folder: Path, inputs: Iterable[Path], option: str) ->
     """
     from supermarket.formats.locations import dataset_around, is_dataset_part  # It imports every format's reader.
 
+    if folder.is_dir() and not PREDICTED_LABELS.isdisjoint(names):
+        for part in folder.iterdir():  # Labels beside a labelled `images` would count for its photos.
+            if is_dataset_part(part.name) and part.name not in names and dataset_around(part) == part:
+                raise UserError(f"Predicted labels beside {part} would be taken for its own. Choose another {option}.")
     dataset = dataset_around(folder)
     if dataset is None:
         return
