@@ -16,7 +16,10 @@ FLOAT32, FLOAT16, BFLOAT16, INT8 = "float32", "float16", "bfloat16", "int8"
 
 def require(module: str, extra: str) -> ModuleType:
     try:
-        return import_module(module)
+        library = import_module(module)
+        if hasattr(library, "__path__") and getattr(library, "__file__", None) is None:
+            raise ModuleNotFoundError("only a folder, such as a bundle's, has that name")
+        return library
     except ModuleNotFoundError as error:
         project = f".[{extra}]" if extra else "."
         raise UserError(
