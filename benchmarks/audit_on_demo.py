@@ -10,7 +10,7 @@ from supermarket.datasets.demo.scene import GAP, HEIGHT, WIDTH, draw_scene
 from supermarket.shelf.survey import survey
 
 # A true gap of which a hand or the photo's edge leaves fewer pixels in view need not be found.
-LEAST_GAP_PIXELS = 800
+MIN_GAP_PIXELS = 800
 
 
 def main() -> None:
@@ -36,7 +36,7 @@ def main() -> None:
                 right.append((regions[area] > 0).mean() >= 0.5)
                 reported |= area
         true_gaps = (regions == region for region in range(1, count))
-        recalled += [reported[gap].mean() >= 0.5 for gap in true_gaps if gap.sum() >= LEAST_GAP_PIXELS]
+        recalled += [reported[gap].mean() >= 0.5 for gap in true_gaps if gap.sum() >= MIN_GAP_PIXELS]
     print(f"Facings are off by {np.mean(errors):.1%} a photo.")
     print(f"Gap precision {np.mean(right):.3f} of {len(right)}, recall {np.mean(recalled):.3f} of {len(recalled)}.")
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import pnnx
 from harness import OURS, PEER_EXPORT, absolute, add_peer_arguments, measure, peer_environment, warm_ms
 
-from supermarket.formats.images import images_under, read_header
-from supermarket.runtime.letterbox import Letterbox
+from supermarket.formats.images.reading import images_under, read_header
+from supermarket.runtime.processing.letterbox import Letterbox
 
 ROUNDS = 3
 YOLOV5_MODEL = """
@@ -29,7 +29,7 @@ torch.save({"model": DetectionModel(f"{sys.argv[1]}/models/yolov5{sys.argv[2]}.y
 """
 NCNN_NETWORK = """
 import statistics, sys, time, ncnn, numpy
-from supermarket.memory import keep_freed_memory
+from supermarket.support.memory import keep_freed_memory
 keep_freed_memory()
 param, threads, precision, outputs = sys.argv[1:]
 net = ncnn.Net()

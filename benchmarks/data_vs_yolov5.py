@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from harness import add_peer_arguments, measure, peer_environment
 
-from supermarket.formats.images import images_under, read_image, write_image
+from supermarket.formats.images.reading import images_under, read_image, write_image
 
 CLASSES, BOXES_PER_PHOTO, LARGE_PHOTOS, BATCH = 500, 10, 96, 16
 INDEX_REPEATS = 3

@@ -15,11 +15,11 @@ import numpy as np
 
 from supermarket.curation.convert import convert
 from supermarket.formats.dataset import Dataset
-from supermarket.parallel import usable_cores
+from supermarket.support.parallel import usable_cores
 
 REPOSITORY = Path(__file__).parents[1]
 COLUMNS = ("mAP", "mAP_frequent", "mAP_common", "mAP_rare")
-MOST_PHOTOS, FEWEST_PHOTOS = 150, 4
+MAX_PHOTOS, MIN_PHOTOS = 150, 4
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,7 +40,7 @@ def write_cut(data: str, folder: Path) -> None:
     train = dataset.split("train")
     ranking = np.argsort(-train.photos_per_class(), kind="stable")
     kept = []
-    for label, count in zip(ranking, np.geomspace(MOST_PHOTOS, FEWEST_PHOTOS, len(ranking)), strict=True):
+    for label, count in zip(ranking, np.geomspace(MAX_PHOTOS, MIN_PHOTOS, len(ranking)), strict=True):
         photos = [record for record in train.records if set(record.labels) == {label}]
         kept += [photos[index] for index in random.permutation(len(photos))[: round(count)]]
     convert(dataset, "yolo", folder, link=True, splits={"train": kept, "val": dataset.split("val").records})

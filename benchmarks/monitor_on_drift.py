@@ -22,11 +22,11 @@ import numpy as np
 import supermarket
 from supermarket.datasets.demo.catalogue import shelf_shares
 from supermarket.datasets.demo.scene import draw_scene
-from supermarket.formats.images import images_under, read_image, write_image
-from supermarket.memory import keep_freed_memory
+from supermarket.formats.images.reading import images_under, read_image, write_image
 from supermarket.monitor.service import monitor
 from supermarket.monitor.settings import Settings
-from supermarket.monitor.signals import LEAST_SCORE
+from supermarket.monitor.signals import MIN_SCORE
+from supermarket.support.memory import keep_freed_memory
 
 Frames = Iterator[np.ndarray]
 NORMAL_FRAMES, FAULTY_FRAMES = 2000, 60
@@ -108,7 +108,7 @@ def cost(bundle: Path, folder: Path) -> None:
         rows = np.array(history.execute("SELECT 1000 * time, milliseconds FROM frames").fetchall())
     between = (rows[-1, 0] - rows[0, 0]) / rows[1:, 1].sum() - 1
     plain = supermarket.load(bundle)
-    predictors, seconds = [plain, plain.with_settings(conf=min(plain.protocol.conf, LEAST_SCORE))], [0.0, 0.0]
+    predictors, seconds = [plain, plain.with_settings(conf=min(plain.box_filter.conf, MIN_SCORE))], [0.0, 0.0]
     for index, photo in enumerate(images_under(folder / "frames")):
         for which in (index % 2, 1 - index % 2):
             started = time.perf_counter()

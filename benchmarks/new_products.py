@@ -14,7 +14,7 @@ import supermarket
 from supermarket.curation.convert import convert
 from supermarket.datasets.demo import write_demo_store
 from supermarket.engine import train
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.evaluation.detection import evaluate
 from supermarket.formats.dataset import Dataset, read_split
 

@@ -17,7 +17,7 @@ import yaml
 from harness import add_peer_python_argument, cpu_seconds, measure, peer_environment
 
 from supermarket.engine import load_config
-from supermarket.engine.encoder_weights import find_encoder_weights
+from supermarket.engine.checkpoints.encoder_weights import find_encoder_weights
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.shapes import rectangle
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from speed_table import Bench, Command
 
-from supermarket.formats.images import write_image
+from supermarket.formats.images.reading import write_image
+from supermarket.formats.readers.common.yolo_labels import format_row
 from supermarket.formats.shapes import Shape
-from supermarket.formats.yolo_labels import format_row
 
 CELL_WH = (32, 48)
 

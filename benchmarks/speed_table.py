@@ -13,9 +13,9 @@ import yaml
 from harness import OURS, measure, peer_environment
 
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import images_under, read_image, write_image
+from supermarket.formats.images.reading import images_under, read_image, write_image
+from supermarket.formats.readers.common.yolo_labels import format_row
 from supermarket.formats.shapes import Shape, rectangle
-from supermarket.formats.yolo_labels import format_row
 
 Command = list[object]
 

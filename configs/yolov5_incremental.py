@@ -43,4 +43,4 @@ del _recorders
 
 search = dict(lr=None, weight_decay=None)
 # The old products' boxes are measured in the old anchors, so those stay.
-default_hooks = dict(anchors=dict(least_recall=0), old_and_new=dict(type="OldAndNewHook"))
+default_hooks = dict(anchors=dict(min_recall=0), old_and_new=dict(type="NewProductsReportHook"))

@@ -37,14 +37,14 @@ def load(
     """
     from supermarket.errors import UserError
     from supermarket.formats.paths import absolute
-    from supermarket.memory import collector_paused, expect_large_arrays
-    from supermarket.runtime.bundle import Bundle, is_bundle
+    from supermarket.runtime.bundles.bundle import Bundle, is_bundle
+    from supermarket.support.memory import collector_paused, expect_large_arrays
 
     expect_large_arrays()
     path = absolute(model)
     if is_bundle(path):
-        from supermarket.runtime.bundle_predictor import predictor_on
-        from supermarket.runtime.precision import runners_for
+        from supermarket.runtime.bundles.precision import runners_for
+        from supermarket.runtime.bundles.predictor import predictor_on
 
         predictor = predictor_on(runners_for(Bundle.read(path), device, precision, threads))
     elif not path.exists():

@@ -43,14 +43,14 @@ TRANSFORMS = _child(mmdet.registry.TRANSFORMS, "datasets")
 DATA_SAMPLERS = _child(mmdet.registry.DATA_SAMPLERS, "datasets")
 HOOKS = _child(mmdet.registry.HOOKS, "engine.hooks")
 METRICS = _child(mmdet.registry.METRICS, "engine.metrics")
-PARAM_SCHEDULERS = _child(mmdet.registry.PARAM_SCHEDULERS, "engine.optimization")
-OPTIMIZERS = _child(mmdet.registry.OPTIMIZERS, "engine.optimization")
-OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.registry.OPTIM_WRAPPER_CONSTRUCTORS, "engine.optimization")
+PARAM_SCHEDULERS = _child(mmdet.registry.PARAM_SCHEDULERS, "engine.optim.parameter_groups")
+OPTIMIZERS = _child(mmdet.registry.OPTIMIZERS, "engine.optim.parameter_groups")
+OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.registry.OPTIM_WRAPPER_CONSTRUCTORS, "engine.optim.parameter_groups")
 
 # The rows of a backbone's or neck's table. They have their own registry because "Conv" means nn.Conv2d to mmcv.
-LAYERS = Registry("layer", scope=SCOPE, locations=["supermarket.models.layers"])
+LAYERS = Registry("layer", scope=SCOPE, locations=["supermarket.models.layers.blocks"])
 # A segmentor's losses. They have their own because "FocalLoss" means another function to the detector.
-PIXEL_LOSSES = Registry("pixel loss", scope=SCOPE, locations=["supermarket.models.pixel_losses"])
+PIXEL_LOSSES = Registry("pixel loss", scope=SCOPE, locations=["supermarket.models.losses.segmentation"])
 
 # The Runner looks these up under the default scope and warns where that scope has none of its own.
 for _parent in (

@@ -100,8 +100,8 @@ def random_checkpoint(config, class_names=tuple(BLOCK_COLOURS), with_losses=Fals
     from mmengine.registry import DefaultScope
 
     from supermarket.engine import load_config
-    from supermarket.engine.checkpoint import Checkpoint
-    from supermarket.engine.description import describe
+    from supermarket.engine.checkpoints.checkpoint import Checkpoint
+    from supermarket.engine.checkpoints.description import describe
     from supermarket.engine.tasks import HEADS, task_of
     from supermarket.registry import MODELS, SCOPE
 

@@ -15,7 +15,7 @@ from support import write_photo
 from supermarket.datasets.demo.catalogue import CATALOGUE
 from supermarket.datasets.demo.scene import GAP, HAND, SHELF, draw_scene
 from supermarket.errors import UserError
-from supermarket.formats.masks import SHELF_CLASSES
+from supermarket.formats.images.masks import SHELF_CLASSES
 from supermarket.runtime import Detections, Segmentation
 from supermarket.shelf.auditing import audit
 from supermarket.shelf.gaps import gap_classes

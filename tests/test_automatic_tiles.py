@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from support import read_lines
 
 import supermarket
-from supermarket.formats.images import read_image, write_image
+from supermarket.formats.images.reading import read_image, write_image
 from supermarket.runtime import DetectionPredictor, Detections, SegmentationPredictor
-from supermarket.runtime.decoding import Candidates, Protocol
-from supermarket.runtime.nms import pairwise_iou
-from supermarket.runtime.several_protocols import map_under
-from supermarket.runtime.views import MOST_TILES, Tiling
+from supermarket.runtime.predictors.shared_pass import map_under
+from supermarket.runtime.processing.nms import pairwise_iou
+from supermarket.runtime.processing.selection import BoxFilter, Candidates
+from supermarket.runtime.processing.views import MAX_TILES, Tiling
 
 LAYOUTS = [(1, 8), (8, 1), (2, 4), (4, 2), (3, 3)]
 
@@ -33,16 +33,16 @@ def shelf(width, height, rows=1, columns=1):
 def short_sighted(passes, **settings):
     """A detector that is sure of packs from 24 of its pixels up, and sees those under 8 not at all."""
 
-    def network(pixels, protocol):
+    def network(pixels, box_filter):
         passes.extend(pixels)
         for image in pixels:
             x, y, width, height = cv2.connectedComponentsWithStats((image[..., 0] > 160).view(np.uint8))[2][1:, :4].T
             scores = np.interp(np.maximum(width, height), (7, 8, 23, 24), (0, 0.2, 0.4, 0.9))
             boxes = np.column_stack([x, y, x + width, y + height]).astype(float)
-            yield Candidates(boxes[scores >= protocol.conf], scores[scores >= protocol.conf, None])
+            yield Candidates(boxes[scores >= box_filter.conf], scores[scores >= box_filter.conf, None])
 
     return DetectionPredictor(
-        network=network, class_names=("pack",), img_size=320, stride=32, protocol=Protocol(0.5), **settings
+        network=network, class_names=("pack",), img_size=320, stride=32, box_filter=BoxFilter(0.5), **settings
     )
 
 
@@ -71,7 +71,7 @@ def test_ordinary_photos_take_one_pass():
 
 
 def test_tiles_that_break_sure_products_into_parts_are_not_used():
-    def network(pixels, protocol):
+    def network(pixels, box_filter):
         """From afar it is sure of the two upper packs and doubts the lower; close up it is sure of every speck."""
         for image in pixels:
             boxes = np.array([[x, y, x + 24, y + 24] for x in (2, 34) for y in (2, 34)], float)
@@ -79,22 +79,25 @@ def test_tiles_that_break_sure_products_into_parts_are_not_used():
             if np.ptp(image[..., 0]) < 200:
                 boxes = np.array([[x, y, x + 6, y + 6] for x in range(2, 60, 10) for y in range(2, 60, 10)], float)
                 scores = np.full(len(boxes), 0.9)
-            yield Candidates(boxes[scores >= protocol.conf], scores[scores >= protocol.conf, None])
+            yield Candidates(boxes[scores >= box_filter.conf], scores[scores >= box_filter.conf, None])
 
     ramp = np.tile(np.arange(256, dtype=np.uint8)[None, :, None], (256, 1, 3))
     detector = DetectionPredictor(
-        network=network, class_names=("pack",), img_size=64, stride=32, protocol=Protocol(0.5)
+        network=network, class_names=("pack",), img_size=64, stride=32, box_filter=BoxFilter(0.5)
     )
     assert len(detector.with_settings(tile=128)(ramp)) > 100
     assert detector(ramp).boxes.tolist() == [[8, 8, 104, 104], [136, 8, 232, 104]]
 
 
 def test_one_pass_serves_several_protocols_also_in_tiles():
-    photos, protocols = [shelf(640, 480)[0], shelf(640, 480, 1, 8)[0]], [Protocol(0.001, per_class=True), Protocol(0.5)]
+    photos, box_filters = (
+        [shelf(640, 480)[0], shelf(640, 480, 1, 8)[0]],
+        [BoxFilter(0.001, per_class=True), BoxFilter(0.5)],
+    )
     shared, apart = [], []
-    found = list(map_under(short_sighted(shared), protocols, photos))
-    for index, protocol in enumerate(protocols):
-        expected = replace(short_sighted(apart), protocol=protocol).map(photos)
+    found = list(map_under(short_sighted(shared), box_filters, photos))
+    for index, box_filter in enumerate(box_filters):
+        expected = replace(short_sighted(apart), box_filter=box_filter).map(photos)
         assert [both[index].to_dict() for both in found] == [boxes.to_dict() for boxes in expected]
     assert len(found[1][1]) == 8 * 48 and len(shared) < 0.75 * len(apart)
 
@@ -109,7 +112,7 @@ def test_the_tiles_do_not_depend_on_the_protocol(layout):
     photo, passes = shelf(640, 480, *layout)[0], []
     predictor = short_sighted(passes)
     expected = predictor(photo)
-    scored = replace(predictor, protocol=Protocol.for_scoring(1000))(photo)
+    scored = replace(predictor, box_filter=BoxFilter.for_scoring(1000))(photo)
     assert np.array_equal(scored.select(scored.scores >= 0.5).boxes, expected.boxes)
     assert len(predictor.with_settings(conf=0.95)(photo)) == 0
 
@@ -121,7 +124,7 @@ def test_automatic_tiles_stay_within_the_limit_and_fit_the_input(size_wh, input_
     tiling = Tiling(size_wh, input_wh)
     assert tiling.windows(tiling.whole) == [(0, 0, *size_wh)]
     windows = np.array(tiling.windows(tiling.smallest))
-    assert len(windows) <= MOST_TILES and tuple(windows[-1, 2:]) == size_wh
+    assert len(windows) <= MAX_TILES and tuple(windows[-1, 2:]) == size_wh
     assert (np.floor((windows[0, 2:] - 1) * tiling.zoom(tiling.smallest)) <= input_wh).all()
 
 

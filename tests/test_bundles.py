@@ -14,7 +14,7 @@ from support import edge_command, read_lines
 import supermarket
 from supermarket.errors import UserError
 from supermarket.runtime.backends import BACKENDS, runner_class
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from supermarket.datasets import DetectionDataset, Mosaic, RandomAffine
 from supermarket.errors import UserError
-from supermarket.formats import images
+from supermarket.formats.images import reading as images
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import BLOCK_COLOURS, NANO, write_text
 
 import supermarket
-from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.unpickling import read_tensors_and_values
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.unpickling import read_tensors_and_values
 from supermarket.errors import UserError
 
 

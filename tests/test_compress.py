@@ -12,9 +12,9 @@ import supermarket
 from supermarket.chain import compress
 from supermarket.chain.planning import plan
 from supermarket.engine import load_config
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.hooks import SafeCheckpointHook
-from supermarket.engine.loading import read_checkpoint
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 UNET_CHAIN = "configs/compress/unet_prune_distill_int8.py"
 QUICK = {"deploy": None, "max_drop": 1, "img_size": 64, "batch_size": 12, "calibration_photos": 2}

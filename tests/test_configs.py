@@ -9,8 +9,9 @@ from mmengine.runner import Runner
 from support import NANO, REPOSITORY, tiny_flags, tiny_options, write_text
 
 import supermarket
-from supermarket.engine import hardware, load_config, prepare_config
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine import load_config, prepare_config
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.config import hardware
 
 
 def child(folder, text, base=REPOSITORY / NANO):

@@ -16,9 +16,9 @@ from supermarket.curation.convert import convert
 from supermarket.curation.split import stratify
 from supermarket.datasets.demo.scene import draw_scene
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import read_image, write_image
-from supermarket.formats.masks import read_mask
-from supermarket.formats.sheets import CLIPPED, EMPTY, REPEATED
+from supermarket.formats.images.masks import read_mask
+from supermarket.formats.images.reading import read_image, write_image
+from supermarket.formats.readers.common.photo_labels import CLIPPED, EMPTY, REPEATED
 
 
 @pytest.fixture

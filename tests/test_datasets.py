@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from mmengine.registry import DefaultScope
 from support import BLOCK_COLOURS, NANO
 
-from supermarket.datasets import DetectionDataset, EvenBatchSampler, MixUp, RandomAffine, RandomHSV, TicketSampler
+from supermarket.datasets import DetectionDataset, EvenBatchSampler, MixUp, RandomAffine, RandomHSV, SeededSampler
 from supermarket.datasets.demo import write_demo_store
 from supermarket.datasets.demo.scene import GOODS, draw_scene
-from supermarket.datasets.samplers import Ticket
+from supermarket.datasets.samplers import SampleKey
 from supermarket.engine import load_config
 from supermarket.formats.dataset import read_split
 
@@ -27,7 +27,7 @@ def moved(blocks):
 
 @given(st.integers(0, 2**32 - 1))
 def test_boxes_follow_their_pixels_through_mosaic_affine_and_flips(moved, seed):
-    sample = moved[Ticket(seed % len(moved), seed, True)]
+    sample = moved[SampleKey(seed % len(moved), seed, True)]
     assert sample["img"].shape == (192, 192, 3)
     for box, label in zip(sample["gt_bboxes"], sample["gt_bboxes_labels"], strict=True):
         painted = np.abs(sample["img"] - np.array(list(BLOCK_COLOURS.values())[label])).max(axis=2) < 60
@@ -73,18 +73,18 @@ def test_a_ticket_decides_the_sample_with_or_without_the_cache(blocks, preset):
     cached, uncached = dataset(blocks, pipeline), dataset(blocks, pipeline, cache="none")
     assert cached.photos.cached and not uncached.photos.cached
     for seed in range(10):
-        np.testing.assert_equal(cached[Ticket(3, seed, True)], uncached[Ticket(3, seed, True)])
-    assert not np.array_equal(cached[Ticket(3, 0, True)]["img"], cached[Ticket(3, 1, True)]["img"])
+        np.testing.assert_equal(cached[SampleKey(3, seed, True)], uncached[SampleKey(3, seed, True)])
+    assert not np.array_equal(cached[SampleKey(3, 0, True)]["img"], cached[SampleKey(3, 1, True)]["img"])
 
 
 def test_processes_share_an_epoch_evenly():
     seen = []
     for rank in range(2):
-        sampler = TicketSampler(range(49), seed=1)
+        sampler = SeededSampler(range(49), seed=1)
         sampler.rank, sampler.world_size = rank, 2
         batches = list(EvenBatchSampler(sampler, 8))
         assert [len(batch) for batch in batches] == [7, 6, 6, 6]
-        seen += [ticket.photo for batch in batches for ticket in batch]
+        seen += [sample_key.photo for batch in batches for sample_key in batch]
     assert set(seen) == set(range(49))
     first_epoch = list(sampler)
     sampler.set_epoch(1)

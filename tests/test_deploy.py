@@ -18,10 +18,10 @@ import supermarket
 from supermarket.deploy import converters, deploy
 from supermarket.deploy.graph import Graph
 from supermarket.engine import train
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.errors import UserError
 from supermarket.runtime.backends import BACKENDS
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 CPU_BACKENDS = [backend for backend in BACKENDS if backend != "tensorrt"]
 ONNX = "configs/deploy/onnxruntime.py"

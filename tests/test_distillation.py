@@ -10,7 +10,7 @@ from torch.distributions import Bernoulli, Categorical, kl_divergence
 from supermarket.compression.distillation_losses import DetectionLogitLoss, PixelLogitLoss, binary_divergence
 from supermarket.compression.rewriting import build_stage
 from supermarket.engine import load_config
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.tasks import task_of
 from supermarket.errors import UserError
 

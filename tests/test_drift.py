@@ -6,7 +6,7 @@ from supermarket.datasets.demo.scene import draw_scene
 from supermarket.monitor.drift import DriftWatch, Usual
 from supermarket.monitor.signals import Signals, signals_of
 from supermarket.runtime import Detections
-from supermarket.runtime.letterbox import Letterbox
+from supermarket.runtime.processing.letterbox import Letterbox
 
 LETTERBOX = Letterbox.fit((640, 480), 320, 32)
 SHARES = np.array([8, 4, 2, 1, 1]) / 16

@@ -8,7 +8,7 @@ from supermarket.evaluation.detection import DetectionReport
 from supermarket.evaluation.detection_plots import plot_report
 from supermarket.formats.records import Record
 from supermarket.runtime import Detections
-from supermarket.runtime.drawing import annotated, class_colour, draw_boxes
+from supermarket.runtime.outputs.drawing import annotated, class_colour, draw_boxes
 
 
 def record(boxes, labels, crowd=None, image=Path("a.jpg")):

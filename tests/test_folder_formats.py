@@ -12,7 +12,7 @@ from support import encoded_png, labelme_json, shape, voc_xml, write_photo, writ
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import read_image
+from supermarket.formats.images.reading import read_image
 from supermarket.formats.shapes import Shape, rasterise
 
 BOX = [10, 20, 40, 60]

@@ -18,7 +18,7 @@ from supermarket.engine import load_config
 from supermarket.errors import UserError
 from supermarket.runtime.backends import onnxruntime as onnxruntime_runner
 from supermarket.runtime.backends import runner_class
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 CUDA = "CUDAExecutionProvider"

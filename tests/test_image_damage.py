@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from supermarket.errors import UserError
-from supermarket.formats.images import check_not_cut_or_zeroed, check_whole, read_image
+from supermarket.formats.images.reading import check_not_cut_or_zeroed, check_whole, read_image
 
 MEDIA = Path(__file__).with_name("media")
 JPEGS = {

@@ -10,7 +10,7 @@ from support import write_photo
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import check_whole, images_under, read_header, read_image
+from supermarket.formats.images.reading import check_whole, images_under, read_header, read_image
 
 MEDIA = Path(__file__).with_name("media")
 

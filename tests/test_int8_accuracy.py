@@ -10,9 +10,9 @@ from support import write_photo
 
 from supermarket.compression.rewriting import calibrated
 from supermarket.deploy import deploy
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.errors import UserError
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 INT8 = "configs/deploy/onnxruntime_int8.py"
 

@@ -19,9 +19,9 @@ from support import NANO, random_checkpoint
 import supermarket
 from supermarket.deploy import deploy
 from supermarket.deploy.int8 import ncnn_format
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.runtime.backends import runner_class
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 HEAD = tuple(f"bbox_head.convs.{level}" for level in range(3))
 

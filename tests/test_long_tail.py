@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from support import REPOSITORY, tiny_options, write_photo, write_text
 from test_evaluation import found, record, squares
 
-from supermarket.datasets import DetectionDataset, Mosaic, TicketSampler
+from supermarket.datasets import DetectionDataset, Mosaic, SeededSampler
 from supermarket.datasets.rarity import repeat_factors, resample
-from supermarket.datasets.samplers import Ticket
+from supermarket.datasets.samplers import SampleKey
 from supermarket.engine import load_config, prepare_config
 from supermarket.evaluation.detection import DetectionReport
 
@@ -37,17 +37,19 @@ def two_rare_in_forty(tmp_path):
 def test_processes_together_draw_the_same_resampled_epoch(tmp_path, processes):
     dataset, shares = DetectionDataset(two_rare_in_forty(tmp_path), "train", 32, rarity_power=1), []
     for rank in range(processes):
-        sampler = TicketSampler(dataset, seed=3)
+        sampler = SeededSampler(dataset, seed=3)
         sampler.rank, sampler.world_size = rank, processes
         shares.append(list(sampler))
-    assert [ticket for step in zip(*shares, strict=True) for ticket in step] == list(TicketSampler(dataset, seed=3))
+    assert [sample_key for step in zip(*shares, strict=True) for sample_key in step] == list(
+        SeededSampler(dataset, seed=3)
+    )
     # Two photos of weight 10 among 38 of weight 1: each is due 6.9 of the 40 draws.
-    assert 12 <= sum(ticket.photo < 2 for share in shares for ticket in share) <= 14
+    assert 12 <= sum(sample_key.photo < 2 for share in shares for sample_key in share) <= 14
 
 
 def test_mosaic_partners_follow_the_weights_too(tmp_path):
     dataset = DetectionDataset(two_rare_in_forty(tmp_path), "train", 32, rarity_power=1, pipeline=[Mosaic()])
-    labels = np.concatenate([dataset[Ticket(39, seed, True)]["gt_bboxes_labels"] for seed in range(500)])
+    labels = np.concatenate([dataset[SampleKey(39, seed, True)]["gt_bboxes_labels"] for seed in range(500)])
     assert labels.sum() / (3 * 500) == pytest.approx(20 / 58, abs=0.04)
 
 

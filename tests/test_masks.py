@@ -5,7 +5,7 @@ from support import mask_dataset, stripes, write_photo, write_text
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset, read_split
-from supermarket.formats.masks import read_mask
+from supermarket.formats.images.masks import read_mask
 
 
 def masks_of(path):

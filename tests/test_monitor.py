@@ -21,7 +21,7 @@ from supermarket.errors import UserError
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.monitor.history import History
 from supermarket.monitor.settings import read_settings
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 
 @pytest.fixture

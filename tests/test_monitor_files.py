@@ -16,9 +16,9 @@ from monitor_support import Store, webhook_server
 from support import write_photo, write_text
 
 from supermarket.errors import UserError
-from supermarket.files import write_json
 from supermarket.monitor.history import History
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.support.files import write_json
 
 EVERY_FRAME, NO_ROOM = {"spot_check_hours": 0, "every_seconds": 0}, {"most_mb": 0}
 PAGE = 4096

@@ -7,7 +7,7 @@ from support import BLOCK_COLOURS, CHAIN, write_blocks, write_text
 
 import supermarket
 from supermarket.datasets.samplers import ReplaySampler
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.formats.dataset import read_split
 
 INCREMENTAL = "configs/yolov5_incremental.py"
@@ -92,7 +92,7 @@ def test_mistakes_are_named(cli, trained, trained_unet, blocks, tmp_path):
 
 def test_an_epoch_has_two_old_photos_for_each_new_one_and_others_each_time():
     sampler = ReplaySampler(range(110), new_photos=10, old_per_new=2)
-    first = [ticket.photo for ticket in sampler]
+    first = [sample_key.photo for sample_key in sampler]
     sampler.set_epoch(1)
     assert len(first) == 30 and sum(photo < 10 for photo in first) in range(7, 14)
-    assert {ticket.photo for ticket in sampler} != set(first)
+    assert {sample_key.photo for sample_key in sampler} != set(first)

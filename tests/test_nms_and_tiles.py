@@ -16,10 +16,10 @@ from supermarket.evaluation.counting import match, one_per_object
 from supermarket.evaluation.detection import DetectionReport
 from supermarket.formats.records import Record
 from supermarket.runtime import DetectionPredictor, Detections
-from supermarket.runtime.decoding import Candidates, Protocol
-from supermarket.runtime.neighbourhoods import neighbourhoods
-from supermarket.runtime.nms import nms, pairwise_iou
-from supermarket.runtime.seams import join_tiles
+from supermarket.runtime.processing.neighbourhoods import neighbourhoods
+from supermarket.runtime.processing.nms import nms, pairwise_iou
+from supermarket.runtime.processing.selection import BoxFilter, Candidates
+from supermarket.runtime.processing.tile_joining import join_tiles
 
 
 def crowd(seed, count):
@@ -46,7 +46,7 @@ def test_diou_nms_is_the_greedy_loop_on_torchvisions_diou(seed, count):
     assert nms(boxes, 0.4, 1000, method="diou").tolist() == expected
 
 
-def white_patches(pixels, protocol):
+def white_patches(pixels, box_filter):
     found = []
     for image in pixels:
         x, y, width, height = cv2.connectedComponentsWithStats((image[..., 0] > 200).view(np.uint8))[2][1:, :4].T
@@ -65,7 +65,7 @@ def test_tiles_count_each_product_once_and_whole(seed, tile, tta):
             photo[top : top + 60, left : left + width] = 255
             left += width + 3
     settings = {"class_names": ("pack",), "img_size": tile, "stride": 32, "tile": tile, "tta": tta}
-    found = DetectionPredictor(network=white_patches, protocol=Protocol(), **settings)(photo)
+    found = DetectionPredictor(network=white_patches, box_filter=BoxFilter(), **settings)(photo)
     assert len(found) == len(truth)
     assert pairwise_iou(np.array(truth), found.boxes).max(axis=1) == pytest.approx(1)
 
@@ -76,7 +76,7 @@ def test_a_scrap_at_a_seam_is_left_to_the_tile_that_sees_more():
 
     # The first tile takes the corner of a pack, which only the second sees whole, for a pack of its own.
     parts = [found((10, 10, 40, 90), (85, 10, 100, 30)), found((15, 10, 60, 90))]
-    joined = join_tiles((170, 100), [(0, 0, 100, 100), (70, 0, 170, 100)], parts, Protocol())
+    joined = join_tiles((170, 100), [(0, 0, 100, 100), (70, 0, 170, 100)], parts, BoxFilter())
     assert joined.boxes.tolist() == [[10, 10, 40, 90], [85, 10, 130, 90]]
 
 

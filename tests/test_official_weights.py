@@ -7,8 +7,8 @@ from support import NANO, coco_reference, coco_truth, read_lines, tiny_flags, xy
 from test_models import build
 from yolov5_lookalike import ANCHORS, write_yolov5_file
 
-from supermarket.engine.loading import build_model, read_checkpoint
-from supermarket.engine.transfer import transfer_weights
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.transfer import transfer_weights
 from supermarket.formats.dataset import Dataset, read_split
 
 

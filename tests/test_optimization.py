@@ -2,8 +2,8 @@ import pytest
 import torch
 from mmengine.optim import OptimWrapper
 
-from supermarket.engine.muon import Muon, orthogonalised
-from supermarket.engine.optimization import WarmupDecayLR
+from supermarket.engine.optim.muon import Muon, orthogonalised
+from supermarket.engine.optim.parameter_groups import WarmupDecayLR
 
 
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])

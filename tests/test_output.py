@@ -21,9 +21,9 @@ from supermarket.engine import load_config, prepare_config, train
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
 from supermarket.output import claim
-from supermarket.runtime import outputs
-from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.video_output import VideoFile
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.runtime.outputs import writer as outputs
+from supermarket.runtime.outputs.videos import VideoFile
 
 CALIBRATE = "configs/compress/calibrate.py {checkpoint} --cfg-options deploy=None calibration_photos=2 max_drop=1"
 TRAIN = f"{NANO} --data {{data}} --epochs 1 --img-size 64"
@@ -223,7 +223,7 @@ def test_deploying_again_keeps_a_bundle_whose_thresholds_were_edited(run, bundle
     write_text(live / "bundle.json", json.dumps(manifest))
     assert run("deploy configs/deploy/onnxruntime.py {checkpoint} --work-dir live")[0] == 0
     assert json.loads((live / "earlier_runs/1/bundle.json").read_text()) == manifest
-    assert Bundle.read(live).protocol.conf != 0.987
+    assert Bundle.read(live).box_filter.conf != 0.987
 
 
 def test_on_a_full_disk_the_earlier_audit_stays_whole(run, words, tmp_path):

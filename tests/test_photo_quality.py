@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import write_text
 
 from supermarket.datasets.demo.scene import draw_scene
-from supermarket.formats.images import read_image, write_image
+from supermarket.formats.images.reading import read_image, write_image
 from supermarket.shelf.photo_quality import BLURRED, DARK, FLAT, NOISY, OVEREXPOSED, SHAKEN, fault_of
 
 SHELF = draw_scene(np.random.default_rng(0)).image

@@ -11,7 +11,7 @@ from support import labelme_json, mask_dataset, shape, stripes, voc_xml, write_p
 
 from supermarket.datasets import SupermarketDataset
 from supermarket.errors import UserError
-from supermarket.formats.surroundings import surroundings
+from supermarket.formats.images.surroundings import surroundings
 from supermarket.registry import DATASETS
 
 SQUARE = [[20, 10], [59, 10], [59, 49], [20, 49]]

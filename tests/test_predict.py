@@ -6,9 +6,9 @@ import pytest
 from support import BLOCK_COLOURS, read_lines, write_photo
 
 import supermarket
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.formats.dataset import read_split
-from supermarket.runtime.nms import pairwise_iou
+from supermarket.runtime.processing.nms import pairwise_iou
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def photos(blocks, tmp_path):
 
 def test_command_path_and_array_agree_and_find_the_labelled_boxes(cli, trained, blocks, tmp_path):
     split, predictor = read_split(blocks, "val"), supermarket.load(trained / "best.pth")
-    assert predictor.protocol.conf == read_checkpoint(trained / "best.pth").conf != 0.25
+    assert predictor.box_filter.conf == read_checkpoint(trained / "best.pth").conf != 0.25
     assert cli("predict", trained / "best.pth", blocks.parent / "images/val", "--out", "out")[0] == 0
     right = 0
     for record, line in zip(split.records, read_lines(tmp_path / "out/predictions.jsonl"), strict=True):

@@ -10,7 +10,7 @@ from torch import nn
 
 from supermarket.compression.rewriting import build_stage
 from supermarket.engine import train
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.errors import UserError
 
 HERE = Path("test")

@@ -9,12 +9,12 @@ from support import NANO, random_checkpoint
 from torch import nn
 
 from supermarket.compression.rewriting import build_stage, calibrated
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.errors import UserError
 from supermarket.formats.sample_photos import sample_photos
-from supermarket.models.folding import fold_norms
-from supermarket.models.int8 import Int8Simulation
-from supermarket.models.layers import Conv
+from supermarket.models.layers.blocks import Conv
+from supermarket.models.utils.folding import fold_norms
+from supermarket.models.utils.int8 import Int8Simulation
 
 HERE = Path("test")
 

@@ -9,8 +9,8 @@ from support import CHAIN, NANO, UNET, random_checkpoint, tiny_options, write_te
 from supermarket.chain import compress
 from supermarket.chain.planning import plan
 from supermarket.engine import load_config, prepare_config, train
-from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.recipe import recipe_of
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.config.recipe import recipe_of
 from supermarket.errors import UserError
 
 SWAP = "configs/compress/swap_activation.py"

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support import write_photo
 
 from supermarket.errors import UserError
-from supermarket.formats.images import read_image
+from supermarket.formats.images.reading import read_image
 from supermarket.runtime import DetectionPredictor
-from supermarket.runtime.decoding import Candidates, Protocol, decode, select
-from supermarket.runtime.letterbox import Letterbox, resize, stack_rgb
-from supermarket.runtime.nms import nms, pairwise_iou
+from supermarket.runtime.processing.letterbox import Letterbox, resize, stack_rgb
+from supermarket.runtime.processing.nms import nms, pairwise_iou
+from supermarket.runtime.processing.selection import BoxFilter, Candidates, decode, select
 
 UNCHANGED = Letterbox((4000, 4000), (4000, 4000), (4000, 4000))
 
@@ -69,25 +69,25 @@ def test_decoding_by_hand():
 
 def test_look_alikes_get_one_box_when_counted_and_each_class_when_scored():
     candidates = Candidates(np.array([[0, 0, 50, 50], [1, 1, 50, 50.0]]), np.array([[0.8, 0.5], [0.1, 0.7]]))
-    counted = select(candidates, UNCHANGED, Protocol(), ("cola", "cola_zero"))
-    scored = select(candidates, UNCHANGED, Protocol.for_scoring(1), ("cola", "cola_zero"))
+    counted = select(candidates, UNCHANGED, BoxFilter(), ("cola", "cola_zero"))
+    scored = select(candidates, UNCHANGED, BoxFilter.for_scoring(1), ("cola", "cola_zero"))
     assert (counted.labels, counted.scores.tolist()) == (["cola"], [0.8])
     assert (scored.labels, scored.scores.tolist()) == (["cola", "cola_zero"], [0.8, 0.7])
 
 
 @pytest.mark.parametrize(
-    ("count", "protocol", "kept", "capped"),
+    ("count", "box_filter", "kept", "capped"),
     [
-        (0, Protocol(), 0, False),
-        (1000, Protocol(), 1000, False),
-        (1000, Protocol.for_scoring(1000), 1000, False),
-        (1000, Protocol(max_boxes=1000), 1000, False),
-        (1000, Protocol(max_boxes=999), 999, True),
+        (0, BoxFilter(), 0, False),
+        (1000, BoxFilter(), 1000, False),
+        (1000, BoxFilter.for_scoring(1000), 1000, False),
+        (1000, BoxFilter(max_boxes=1000), 1000, False),
+        (1000, BoxFilter(max_boxes=999), 999, True),
     ],
 )
-def test_a_crowded_shelf_is_returned_whole_and_a_cap_is_reported(count, protocol, kept, capped):
+def test_a_crowded_shelf_is_returned_whole_and_a_cap_is_reported(count, box_filter, kept, capped):
     scores = np.linspace(0.3, 0.9, count)
-    found = select(Candidates(grid_of_boxes(count), scores[:, None]), UNCHANGED, protocol, ("pack",))
+    found = select(Candidates(grid_of_boxes(count), scores[:, None]), UNCHANGED, box_filter, ("pack",))
     assert (len(found), found.capped) == (kept, capped)
     assert found.scores.tolist() == scores[::-1][:kept].tolist()
 
@@ -102,12 +102,12 @@ def test_nms_does_not_look_at_the_clock(monkeypatch):
 def red_finder(calls):
     """A network that boxes the red pixels of each image."""
 
-    def network(pixels, protocol):
+    def network(pixels, box_filter):
         calls.append(pixels)
         rectangles = [cv2.boundingRect((image[..., 0] > 200).astype(np.uint8)) for image in pixels]
         return [Candidates(np.array([[x, y, x + w, y + h]], float), np.ones((1, 1))) for x, y, w, h in rectangles]
 
-    return DetectionPredictor(network=network, class_names=("red",), img_size=320, stride=32, protocol=Protocol())
+    return DetectionPredictor(network=network, class_names=("red",), img_size=320, stride=32, box_filter=BoxFilter())
 
 
 @pytest.mark.parametrize("shape", [(667, 1001), (1920, 1080), (200, 150)])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import BLOCK_COLOURS, NANO, coco_truth, read_lines, tiny_flags, write_blocks, write_text, xywh
 
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.formats.dataset import read_split
 
 

@@ -30,9 +30,9 @@ from support import (
 import supermarket
 from supermarket.chain.planning import plan
 from supermarket.engine import load_config, prepare_config, train
-from supermarket.engine.encoder_weights import find_encoder_weights, load_encoder_weights
-from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.transfer import transfer_weights
+from supermarket.engine.checkpoints.encoder_weights import find_encoder_weights, load_encoder_weights
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.transfer import transfer_weights
 from supermarket.errors import UserError
 from supermarket.evaluation.segmentation import SegmentationReport, pixel_confusion
 from supermarket.registry import MODELS

@@ -13,13 +13,13 @@ from torch.nn import functional
 from supermarket.datasets import Mosaic, RandomAffine, RandomFlip
 from supermarket.engine import load_config
 from supermarket.evaluation.segmentation import SegmentationReport, pixel_confusion
-from supermarket.models.decode_heads import doubling
-from supermarket.models.pixel_losses import CrossEntropyLoss, DiceLoss, FocalLoss, frequency_weights
+from supermarket.models.heads.decode_heads import doubling
+from supermarket.models.losses.segmentation import CrossEntropyLoss, DiceLoss, FocalLoss, frequency_weights
 from supermarket.registry import MODELS
 from supermarket.runtime import SegmentationPredictor
-from supermarket.runtime.letterbox import Letterbox
-from supermarket.runtime.segmentation import mask_of_logits
-from supermarket.runtime.views import tiles_of
+from supermarket.runtime.predictors.segmentation import mask_of_logits
+from supermarket.runtime.processing.letterbox import Letterbox
+from supermarket.runtime.processing.views import tiles_of
 
 LOSSES = [CrossEntropyLoss(class_weight=[1, 3]), DiceLoss(), FocalLoss(gamma=0.5)]
 

@@ -23,9 +23,9 @@ from support import PASSWORD, Camera, read_lines, wait_for, write_text
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.runtime import cameras
-from supermarket.runtime.frames import LiveFrames
-from supermarket.runtime.sources import Stream, find_sources
+from supermarket.runtime.sources import cameras
+from supermarket.runtime.sources.finding import Stream, find_sources
+from supermarket.runtime.sources.frames import LiveFrames
 
 MEDIA = Path(__file__).with_name("media")
 

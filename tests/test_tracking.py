@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import NANO, PASSWORD, fetched, free_port, tiny_flags, wait_for, write_text
 
 import supermarket
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.tracking.redaction import without_secrets

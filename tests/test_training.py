@@ -14,8 +14,8 @@ from mmengine.hooks import Hook
 from support import NANO, REPOSITORY, tiny_flags, tiny_options, torchrun
 
 from supermarket.engine import train
-from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.errors import UserError
 from supermarket.registry import HOOKS
 

@@ -8,8 +8,8 @@ from torch.nn.functional import cross_entropy
 
 import supermarket
 from supermarket.engine import train
-from supermarket.engine.loading import build_network, read_checkpoint
-from supermarket.engine.round_trip import saved_form
+from supermarket.engine.checkpoints.loading import build_network, read_checkpoint
+from supermarket.engine.checkpoints.round_trip import saved_form
 from supermarket.errors import UserError
 from supermarket.models import BCELoss, YOLOv5Head
 from supermarket.registry import MODELS
@@ -104,7 +104,7 @@ def test_a_head_that_cannot_do_without_its_loss_is_refused(options, cause):
 
 
 def test_a_checkpoint_that_would_not_open_is_found_before_the_first_epoch(blocks, tmp_path, caplog):
-    options = {"model.bbox_head.type": "supermarket.models.head.YOLOv5Head"}
+    options = {"model.bbox_head.type": "supermarket.models.heads.yolov5.YOLOv5Head"}
     with pytest.raises(UserError, match=r"would train a checkpoint that cannot be opened.*is not registered"):
         train(NANO, tiny_options(blocks, tmp_path, 1, **options))
     assert "Epoch 1" not in caplog.text and not list(tmp_path.glob("*.pth"))

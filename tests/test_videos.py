@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from supermarket.errors import UserError
-from supermarket.runtime.frames import LiveFrames, video_frames
-from supermarket.runtime.sources import Stream
+from supermarket.runtime.sources.finding import Stream
+from supermarket.runtime.sources.frames import LiveFrames, video_frames
 
 COUNT, FPS = 40, 10
 SHELF = cv2.resize(np.random.default_rng(0).integers(0, 255, (24, 80, 3), np.uint8), (480, 96))

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from support import write_photo, write_text
 
 from supermarket.errors import UserError
-from supermarket.formats import headers
 from supermarket.formats.dataset import read_split
-from supermarket.formats.yolo_labels import parse_row
+from supermarket.formats.images import headers
+from supermarket.formats.readers.common.yolo_labels import parse_row
 
 CLEAN = "0 0.25 0.5 0.1 0.2\n1 0.75 0.25 0.2 0.1\n"
 BOXES = [[40, 40, 60, 60], [130, 20, 170, 30]]
@@ -130,7 +130,7 @@ def test_bad_data_yaml(tmp_path, yaml, cause):
 
 
 def test_processes_read_a_large_sets_headers_in_order_and_name_a_bad_photo(tmp_path, monkeypatch):
-    monkeypatch.setattr(headers, "_FEWEST_FOR_PROCESSES", 1)
+    monkeypatch.setattr(headers, "_MIN_FOR_PROCESSES", 1)
     monkeypatch.setattr(headers, "_CHUNK", 2)
     path = dataset(tmp_path)
     for width in range(11, 20):

@@ -22,16 +22,16 @@ from supermarket.chain.stages import is_finished, run_stage, state_in
 from supermarket.compat.cpu_training import join_process_group, make_runner_use
 from supermarket.compression.stage import number_in
 from supermarket.engine import run_folder
-from supermarket.engine.config_files import load_config, merge_options
-from supermarket.engine.hardware import choose_device
+from supermarket.engine.config.files import load_config, merge_options
+from supermarket.engine.config.hardware import choose_device
 from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.run_folder import BEST, LAST, METRICS, PLOTS, RESOLVED_CONFIG
 from supermarket.errors import UserError
 from supermarket.evaluation.scoring import score
-from supermarket.files import replacing, sha256_of, write_json
 from supermarket.formats.paths import absolute
-from supermarket.messages import copying_messages_to, show_messages
-from supermarket.runtime.reference import usual_input_wh
+from supermarket.runtime.bundles.reference import usual_input_wh
+from supermarket.support.files import replacing, sha256_of, write_json
+from supermarket.support.messages import copying_messages_to, show_messages
 from supermarket.tracking.run_record import record_run
 from supermarket.tracking.sending import sending
 

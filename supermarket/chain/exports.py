@@ -11,13 +11,13 @@ from mmengine.config import Config
 from supermarket.chain.planning import Plan
 from supermarket.deploy.exporting import checked_config, export
 from supermarket.deploy.parity import checked_predictor
-from supermarket.engine.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.run_folder import BEST
 from supermarket.errors import UserError
 from supermarket.evaluation.scoring import score
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import FLOAT32, INT8
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 logger = logging.getLogger(__name__)
 

@@ -16,20 +16,20 @@ from mmengine.config import Config
 from supermarket.compression.distillation import Distillation
 from supermarket.compression.rewriting import build_stage, stage_class
 from supermarket.compression.stage import number_in
-from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.config_files import load_config, merge_options
-from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.recipe import apply_recipe, recipe_of
-from supermarket.engine.recipe_checks import check_recipe
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.transfer import check_same_task
+from supermarket.engine.config.files import load_config, merge_options
+from supermarket.engine.config.recipe import apply_recipe, recipe_of
+from supermarket.engine.config.recipe_checks import check_recipe
 from supermarket.engine.tasks import DETECTION, SEGMENTATION, task_of
-from supermarket.engine.transfer import check_same_task
 from supermarket.errors import UserError, did_you_mean
 from supermarket.evaluation.unseen import without_training_photos
-from supermarket.files import sha256_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.formats.paths import absolute
-from supermarket.runtime.predictor import check_img_size
+from supermarket.runtime.predictors.base import check_img_size
+from supermarket.support.files import sha256_of
 
 logger = logging.getLogger(__name__)
 STAGES, START = "stages", "start"

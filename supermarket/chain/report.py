@@ -7,7 +7,7 @@ from pathlib import Path
 from supermarket.chain.planning import PlannedStage
 from supermarket.compression.pruning import count_flops
 from supermarket.compression.stage import Deployed
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.run_folder import BEST, METRICS
 from supermarket.evaluation.plots import figure_at
 

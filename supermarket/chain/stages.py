@@ -12,17 +12,17 @@ from mmengine.dist import barrier, is_main_process
 
 from supermarket.chain.planning import Plan, PlannedStage
 from supermarket.compression.rewriting import build_stage, rewritten, stage_class
-from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.description import with_training_parts
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.description import with_training_parts
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.inference import checkpoint_predictor
-from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.run_folder import BEST, METRICS
 from supermarket.engine.training import train
 from supermarket.evaluation.scoring import score
-from supermarket.files import write_json
+from supermarket.support.files import write_json
 
 STATE, BEFORE_TRAINING = "stage.json", "before_training.pth"
-_MOST_VALIDATIONS = 30
+_MAX_VALIDATIONS = 30
 
 
 def state_in(folder: Path) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _train(plan: Plan, stage: PlannedStage, weights: Path) -> None:
     assert stage.training is not None
     config, start = copy.deepcopy(stage.training), read_checkpoint(weights)
     config.model, config.algorithm = with_training_parts(start.model, config.model), stage.algorithm
-    config.train_cfg.val_interval = max(config.train_cfg.val_interval, math.ceil(stage.epochs / _MOST_VALIDATIONS))
+    config.train_cfg.val_interval = max(config.train_cfg.val_interval, math.ceil(stage.epochs / _MAX_VALIDATIONS))
     if not stage_class(stage.algorithm).keeps_best_epoch:
         config.default_hooks.checkpoint.metric = None
     if start.model.get("int8"):

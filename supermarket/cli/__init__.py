@@ -35,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     arguments = parser.parse_args(argv)
 
-    from supermarket.memory import collect_seldom
-    from supermarket.messages import show_messages
+    from supermarket.support.memory import collect_seldom
+    from supermarket.support.messages import show_messages
 
     collect_seldom()
     show_messages()

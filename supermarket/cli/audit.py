@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from supermarket.formats.paths import absolute
     from supermarket.runtime import DetectionPredictor
-    from supermarket.runtime.sources import find_sources, is_video
+    from supermarket.runtime.sources.finding import find_sources, is_video
     from supermarket.shelf.auditing import PAGE, audit
 
     out, sources = absolute(arguments.out), find_sources(arguments.sources)

@@ -20,10 +20,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from supermarket.files import write_json
     from supermarket.formats.paths import absolute
     from supermarket.output import claim
-    from supermarket.runtime.sources import find_sources, is_video
+    from supermarket.runtime.sources.finding import find_sources, is_video
+    from supermarket.support.files import write_json
 
     sources, model = find_sources(arguments.sources), absolute(arguments.model)
     photos = [source for source in sources if isinstance(source, Path) and not is_video(source)]
@@ -46,8 +46,8 @@ def _measure(arguments: Namespace, model: Path, photos: list[Path]) -> dict[str,
     """Time the model, show the figures and return them."""
     import numpy as np
 
-    from supermarket.runtime.bundle import Bundle, is_bundle
-    from supermarket.runtime.timing import time_predictor
+    from supermarket.runtime.bundles.bundle import Bundle, is_bundle
+    from supermarket.runtime.predictors.timing import time_predictor
 
     if not photos:
         logger.info("No photos given: timing a blank frame, which takes no decoding and has no boxes to suppress.")

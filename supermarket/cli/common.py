@@ -33,13 +33,13 @@ def open_model(arguments: Namespace, **more: Any) -> tuple[Any, str | None]:
     """The predictor that the arguments ask for, and the data that they or their config name."""
     settings = {name: vars(arguments).get(name) for name in ("data", "img_size", "device")}
     if arguments.cfg_options or vars(arguments).get("config"):  # Only these need mmengine.
-        from supermarket.engine.config_files import inference_settings
+        from supermarket.engine.config.files import inference_settings
 
         settings = inference_settings(vars(arguments).get("config"), arguments.cfg_options, settings)
     flags = {name: getattr(arguments, name) for name in ("tta", "tile", "nms", "precision", "threads")}
     device = settings["device"] or "auto"
 
-    from supermarket.memory import keep_freed_memory
+    from supermarket.support.memory import keep_freed_memory
 
     keep_freed_memory()
     return load(arguments.model, device=device, img_size=settings["img_size"], **flags, **more), settings["data"]

@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from supermarket.chain import compress
-    from supermarket.engine.config_files import parse_options
+    from supermarket.engine.config.files import parse_options
 
     flags = {key: getattr(arguments, key) for key in _CONFIG_KEYS if getattr(arguments, key) is not None}
     compress(arguments.config, arguments.checkpoint, arguments.work_dir, parse_options(arguments.cfg_options) | flags)

@@ -69,7 +69,7 @@ def check(arguments: Namespace) -> None:
     from supermarket.curation import check as checking
     from supermarket.curation.output import output_folder, report_folder
     from supermarket.curation.pictures import plot_statistics
-    from supermarket.files import write_json
+    from supermarket.support.files import write_json
 
     dataset, report = checking.check(arguments.path)
     logger.info("%s", checking.format_report(report))
@@ -121,7 +121,7 @@ def browse(arguments: Namespace) -> None:
         photos, batches = draw_labels(dataset, arguments.count, scratch), 0
         if arguments.batches and "train" in dataset.split_names and dataset.split("train").box_count:
             from supermarket.engine.browsing import draw_batches
-            from supermarket.engine.config_files import load_config, merge_options, parse_options
+            from supermarket.engine.config.files import load_config, merge_options, parse_options
 
             config = load_config(arguments.config)
             settings = {"data": str(dataset.path), "img_size": arguments.img_size, "device": "cpu"}
@@ -134,9 +134,9 @@ def anchors(arguments: Namespace) -> None:
     """Cluster anchors on the training boxes, and report the best possible recall with them and with the defaults."""
     from supermarket.datasets.detection import scaled_box_sizes
     from supermarket.formats.dataset import read_split
-    from supermarket.models.anchors import COCO_ANCHORS, best_possible_recall, cluster_anchors
-    from supermarket.models.assigner import AnchorAssigner
-    from supermarket.runtime.predictor import check_img_size
+    from supermarket.models.heads.anchors import COCO_ANCHORS, best_possible_recall, cluster_anchors
+    from supermarket.models.heads.assigner import AnchorAssigner
+    from supermarket.runtime.predictors.base import check_img_size
 
     anchor_t = AnchorAssigner(arguments.anchor_t).anchor_t
     sizes = scaled_box_sizes(read_split(arguments.path, "train").records, check_img_size(arguments.img_size))

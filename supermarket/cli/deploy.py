@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from supermarket.deploy import deploy
-    from supermarket.engine.config_files import load_config, parse_options
+    from supermarket.engine.config.files import load_config, parse_options
 
     def given(source: Any, *keys: str) -> dict[str, Any]:
         return {key: source[key] for key in keys if source.get(key) is not None}

@@ -18,9 +18,9 @@ def run(arguments: Namespace) -> None:
     import signal
     import threading
 
-    from supermarket.memory import keep_freed_memory
     from supermarket.monitor.service import monitor, repair, summary_of
     from supermarket.monitor.settings import read_settings
+    from supermarket.support.memory import keep_freed_memory
 
     settings, stop = read_settings(arguments.settings), threading.Event()
     if arguments.repair:

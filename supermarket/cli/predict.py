@@ -43,9 +43,10 @@ def box_settings(arguments: Namespace) -> dict[str, Any]:
 def run(arguments: Namespace) -> None:
     from supermarket.formats.paths import absolute
     from supermarket.formats.results import results_in
-    from supermarket.runtime import DetectionPredictor, outputs
-    from supermarket.runtime.batch_prediction import predict_sources
-    from supermarket.runtime.sources import find_sources
+    from supermarket.runtime import DetectionPredictor
+    from supermarket.runtime.outputs import writer as outputs
+    from supermarket.runtime.outputs.batch_prediction import predict_sources
+    from supermarket.runtime.sources.finding import find_sources
 
     out = absolute(arguments.out)
     if arguments.max_frames is not None and arguments.max_frames < 1:
@@ -66,7 +67,7 @@ def run(arguments: Namespace) -> None:
         signal.signal(signal.SIGTERM, handler)
     done = f"Marked {outcome.frames} photos or frames"
     if detects:
-        conf = predictor.protocol.conf
+        conf = predictor.box_filter.conf
         done = f"Found {outcome.boxes} boxes in {outcome.frames} photos or frames at confidence {conf:.3f}"
     if outcome.frames:
         logger.info("%s. Results are in %s: %s.", done, out, ", ".join([outputs.PREDICTIONS_FILE, *kinds]))

@@ -26,7 +26,7 @@ def add_run_arguments(parser: ArgumentParser, work_dir: str) -> None:
 
 
 def options_of(arguments: Namespace) -> dict[str, Any]:
-    from supermarket.engine.config_files import parse_options
+    from supermarket.engine.config.files import parse_options
 
     flags = {key: getattr(arguments, key) for key in _CONFIG_KEYS if getattr(arguments, key) is not None}
     return parse_options(arguments.cfg_options) | flags

@@ -12,7 +12,7 @@ import torch
 from mmengine.logging import MMLogger
 
 _BACKEND_CONFIGS = "mmrazor.structures.quantization.backend_config"
-_MOST_CHANNELS = 10_000
+_MAX_CHANNELS = 10_000
 
 
 def _import_mmrazor() -> None:
@@ -40,7 +40,7 @@ def tracing_channels() -> Iterator[None]:
     logger = MMLogger.get_current_instance()
     level, limit = logger.level, sys.getrecursionlimit()
     logger.setLevel(logging.WARNING)
-    sys.setrecursionlimit(limit + _MOST_CHANNELS)
+    sys.setrecursionlimit(limit + _MAX_CHANNELS)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

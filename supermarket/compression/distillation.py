@@ -11,13 +11,13 @@ from torch import Tensor
 
 from supermarket.compression.distillation_losses import DetectionLogitLoss
 from supermarket.compression.stage import Stage
-from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.transfer import transfer_weights
 from supermarket.engine.tasks import HEADS, MODEL_KINDS, task_of
-from supermarket.engine.transfer import transfer_weights
 from supermarket.errors import UserError
-from supermarket.models.folding import fold_norms
-from supermarket.models.probing import probe
+from supermarket.models.utils.folding import fold_norms
+from supermarket.models.utils.probing import probe
 from supermarket.registry import MODELS, SCOPE
 
 

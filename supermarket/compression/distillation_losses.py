@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, interpolate, logsigmoid, mse_loss
 
 from supermarket.compression.stage import number_in
-from supermarket.models.head import FIRST_CLASS
+from supermarket.models.heads.yolov5 import FIRST_CLASS
 from supermarket.registry import MODELS
-from supermarket.runtime.decoding import OBJECTNESS
+from supermarket.runtime.processing.selection import OBJECTNESS
 
 # Rows below this teacher objectness would add next to nothing to the box and class terms.
-_LEAST_OBJECTNESS = 0.01
+_MIN_OBJECTNESS = 0.01
 
 
 def binary_divergence(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
@@ -50,7 +50,7 @@ class DetectionLogitLoss(_LogitLoss):
             ours, theirs = (level.permute(0, 2, 3, 1).unflatten(3, (len(shift), -1)) for level in levels)
             objectness = theirs[..., OBJECTNESS].float()
             total = total + binary_divergence(ours[..., OBJECTNESS].float(), objectness, self.temperature).sum()
-            rows = (objectness.sigmoid() > _LEAST_OBJECTNESS).nonzero(as_tuple=True)
+            rows = (objectness.sigmoid() > _MIN_OBJECTNESS).nonzero(as_tuple=True)
             ours, theirs, weights = (
                 ours[rows][:, : theirs.shape[-1]].float(),
                 theirs[rows].float(),

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from supermarket.compression.stage import Stage, number_in
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.engine.tasks import DETECTION, task_of
-from supermarket.models.layers import Conv, activation_class
+from supermarket.models.layers.blocks import Conv, activation_class
 from supermarket.registry import MODELS
 
 

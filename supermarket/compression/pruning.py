@@ -16,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from supermarket.compat.mmrazor_import import tracing_channels
 from supermarket.compression.stage import Deployed, Stage, number_in
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.errors import UserError
 from supermarket.registry import MODELS
 

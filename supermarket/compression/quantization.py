@@ -14,9 +14,9 @@ from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor, fx, nn
 
 from supermarket.compression.stage import Deployed, Stage
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.errors import UserError, did_you_mean
-from supermarket.models.int8 import LIMIT
+from supermarket.models.utils.int8 import LIMIT
 from supermarket.registry import MODELS
 
 logger = logging.getLogger(__name__)

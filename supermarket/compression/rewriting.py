@@ -10,15 +10,15 @@ from mmengine.registry import DefaultScope
 from torch import Tensor
 
 from supermarket.compression.stage import Stage, number_in
-from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.config_files import explaining_config_mistakes
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import build_model
+from supermarket.engine.config.files import explaining_config_mistakes
 from supermarket.engine.inference import model_predictor
-from supermarket.engine.loading import build_model
 from supermarket.errors import UserError
 from supermarket.formats.sample_photos import sample_photos
-from supermarket.progress import track
 from supermarket.registry import MODELS, SCOPE
-from supermarket.runtime.letterbox import stack_rgb
+from supermarket.runtime.processing.letterbox import stack_rgb
+from supermarket.support.progress import track
 
 
 def stage_class(algorithm: Mapping[str, Any]) -> type[Stage]:

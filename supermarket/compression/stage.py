@@ -7,7 +7,7 @@ from typing import Any
 from mmrazor.models.algorithms import BaseAlgorithm
 from torch import Tensor, nn
 
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.errors import UserError
 
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.evaluation.rarity import rarity_of
-from supermarket.formats import copies
 from supermarket.formats.dataset import Dataset, no_boxes_message
 from supermarket.formats.findings import Findings
+from supermarket.formats.images.thumbnails import thumbnail
 from supermarket.formats.records import Record, Split
-from supermarket.formats.thumbnails import thumbnail
-from supermarket.parallel import map_in_threads
-from supermarket.progress import track
+from supermarket.formats.splits import copies
+from supermarket.support.parallel import map_in_threads
+from supermarket.support.progress import track
 
 COPIES = "groups of augmented copies or duplicates within a split"
 LEAKS = "leaks: groups of augmented copies or duplicates across splits"
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 _PERCENTILES = (0, 5, 50, 95, 100)
 
 
@@ -131,9 +131,9 @@ def format_report(report: dict[str, Any]) -> str:
         )
     sections = {f"Warning: {len(places)} {kind}": places for kind, places in report["warnings"].items()}
     for title, entries in sections.items():
-        lines += ["", title, *(f"  {entry}" for entry in entries[:_MOST_SHOWN])]
-        if len(entries) > _MOST_SHOWN:
-            lines.append(f"  and {len(entries) - _MOST_SHOWN} more, all in report.json")
+        lines += ["", title, *(f"  {entry}" for entry in entries[:_MAX_SHOWN])]
+        if len(entries) > _MAX_SHOWN:
+            lines.append(f"  and {len(entries) - _MAX_SHOWN} more, all in report.json")
     if report["errors"]:
         lines += ["", f"{len(report['errors'])} errors:", *(f"  {error}" for error in report["errors"])]
     return "\n".join(lines)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.files import replacing
 from supermarket.formats.dataset import Dataset, read_split
 from supermarket.formats.records import Record
-from supermarket.progress import track
 from supermarket.runtime import DetectionPredictor, Detections
-from supermarket.runtime.nms import area, pairwise_intersection, to_xywh
+from supermarket.runtime.processing.nms import area, pairwise_intersection, to_xywh
+from supermarket.support.files import replacing
+from supermarket.support.progress import track
 
 logger = logging.getLogger(__name__)
 # A box that shares this much of itself or of a labelled box is the old model's guess at that labelled product.

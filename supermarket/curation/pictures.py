@@ -7,13 +7,13 @@ import numpy as np
 from supermarket.curation.check import box_sizes
 from supermarket.evaluation.plots import figure_at
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import read_image, write_image
-from supermarket.formats.masks import read_mask
+from supermarket.formats.images.masks import read_mask
+from supermarket.formats.images.reading import read_image, write_image
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME, IGNORE_VALUE, rasterise
-from supermarket.runtime.drawing import annotated, class_colour, mask_colours, mask_legend_strip, tinted
+from supermarket.runtime.outputs.drawing import annotated, class_colour, mask_colours, mask_legend_strip, tinted
 
-_MOST_NAMED_BARS = 50
+_MAX_NAMED_BARS = 50
 
 
 def draw_labels(dataset: Dataset, count: int, folder: Path) -> int:
@@ -49,7 +49,7 @@ def plot_statistics(dataset: Dataset, folder: Path) -> None:
         return
     counts = {split.name: split.boxes_per_class() for split in dataset.splits}
     order = np.argsort(-sum(counts.values()), kind="stable")
-    named = len(order) <= _MOST_NAMED_BARS
+    named = len(order) <= _MAX_NAMED_BARS
     with figure_at(folder / "classes.png", max(6, 0.3 * len(order)) if named else 12, 5) as figure:
         axes, below = figure.subplots(), np.zeros(len(order))
         for name, boxes in counts.items():

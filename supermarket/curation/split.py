@@ -9,16 +9,16 @@ from itertools import islice
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats import copies
 from supermarket.formats.dataset import ALL, Dataset
-from supermarket.formats.masks import read_mask
+from supermarket.formats.images.masks import read_mask
+from supermarket.formats.images.thumbnails import thumbnail
 from supermarket.formats.records import Record
-from supermarket.formats.thumbnails import thumbnail
-from supermarket.parallel import map_in_threads
-from supermarket.progress import track
+from supermarket.formats.splits import copies
+from supermarket.support.parallel import map_in_threads
+from supermarket.support.progress import track
 
 logger = logging.getLogger(__name__)
-_MOST_WEIGHED = 20
+_MAX_WEIGHED = 20
 
 
 def split_dataset(
@@ -98,7 +98,7 @@ def stratify(contents: Sequence[set[str]], sizes: Sequence[int], shares: Mapping
         for side in shares:
             candidates = (group for group in holders[name] if group not in sides)
             if not placed[side][name] and free[name]:
-                place(min(islice(candidates, _MOST_WEIGHED), key=partial(harm, side=side)), side)
+                place(min(islice(candidates, _MAX_WEIGHED), key=partial(harm, side=side)), side)
     for name in (*rarest_first, ""):
         for group in holders[name]:
             if group not in sides:

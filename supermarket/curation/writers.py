@@ -15,12 +15,12 @@ import yaml
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import check_whole, open_encoded, open_image, write_image
-from supermarket.formats.masks import read_mask
+from supermarket.formats.images.masks import read_mask
+from supermarket.formats.images.reading import check_whole, open_encoded, open_image, write_image
+from supermarket.formats.readers.common.yolo_labels import format_row
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import BACKGROUND, IGNORE_VALUE, Shape, decode_pixels, encode_pixels, extent, rasterise
-from supermarket.formats.yolo_labels import format_row
-from supermarket.progress import track
+from supermarket.support.progress import track
 
 _BACKGROUND_NAMES = (BACKGROUND, "_background_")
 

@@ -2,7 +2,7 @@
 
 from supermarket.datasets.collate import collate_detection, collate_segmentation
 from supermarket.datasets.detection import DetectionDataset
-from supermarket.datasets.samplers import EvenBatchSampler, SameShapeBatchSampler, TicketSampler
+from supermarket.datasets.samplers import EvenBatchSampler, SameShapeBatchSampler, SeededSampler
 from supermarket.datasets.segmentation import SupermarketDataset
 from supermarket.datasets.transforms import MixUp, Mosaic, RandomAffine, RandomFlip, RandomHSV
 
@@ -15,8 +15,8 @@ __all__ = [
     "RandomFlip",
     "RandomHSV",
     "SameShapeBatchSampler",
+    "SeededSampler",
     "SupermarketDataset",
-    "TicketSampler",
     "collate_detection",
     "collate_segmentation",
 ]

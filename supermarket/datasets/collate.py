@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from mmengine.registry import FUNCTIONS
 
-from supermarket.runtime.letterbox import stack_rgb
+from supermarket.runtime.processing.letterbox import stack_rgb
 
 
 def _collate(samples: Sequence[dict[str, Any]], targets: Callable[[], np.ndarray]) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import numpy as np
 from supermarket.compat.upstream import DetDataSample
 from supermarket.datasets.photo_dataset import PhotoDataset, Sample
 from supermarket.datasets.rarity import repeat_factors
-from supermarket.evaluation.detection import scoring_protocol
+from supermarket.evaluation.detection import scoring_filter
 from supermarket.formats.dataset import read_split
 from supermarket.formats.records import Record
-from supermarket.memory import collector_paused
 from supermarket.registry import DATASETS
-from supermarket.runtime.letterbox import scaled_size
+from supermarket.runtime.processing.letterbox import scaled_size
+from supermarket.support.memory import collector_paused
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class DetectionDataset(PhotoDataset):
     ) -> None:
         photos = read_split(path, split, class_names, leave_out)
         logger.info("%s", photos.summary())
-        self.protocol = scoring_protocol(photos)
+        self.box_filter = scoring_filter(photos)
         self.photos_per_class = photos.photos_per_class()
         weights = repeat_factors([record.labels for record in photos.records], self.photos_per_class, rarity_power)
         # Bytes and text pickle ten times as fast as arrays and paths.
@@ -64,7 +64,7 @@ class DetectionDataset(PhotoDataset):
         return {"input_size": self.img_size + -self.img_size % self.stride}
 
     def data_sample(self, index: int, metainfo: dict[str, Any]) -> DetDataSample:
-        return DetDataSample(metainfo=metainfo, record=self.record(index), protocol=self.protocol)
+        return DetDataSample(metainfo=metainfo, record=self.record(index), box_filter=self.box_filter)
 
 
 def scaled_boxes(record: Record, img_size: int) -> np.ndarray:

@@ -10,10 +10,10 @@ from mmengine.dataset import BaseDataset
 from torch.utils.data import get_worker_info
 
 from supermarket.datasets.photo_store import PhotoStore
-from supermarket.datasets.samplers import Ticket
+from supermarket.datasets.samplers import SampleKey
 from supermarket.formats.records import Split
-from supermarket.parallel import map_in_threads
-from supermarket.runtime.letterbox import Letterbox
+from supermarket.runtime.processing.letterbox import Letterbox
+from supermarket.support.parallel import map_in_threads
 
 Sample = dict[str, Any]
 _SLOW_TO_READ_PIXELS = 4_000_000
@@ -72,23 +72,26 @@ class PhotoDataset(BaseDataset):
     def letterbox(self, index: int) -> Letterbox:
         return Letterbox.fit(self.get_data_info(index)["size_wh"], self.img_size, self.stride)
 
-    def __getitem__(self, ticket: Ticket | int) -> Sample:
-        return self.__getitems__([ticket])[0]
+    def __getitem__(self, sample_key: SampleKey | int) -> Sample:
+        return self.__getitems__([sample_key])[0]
 
     def __getitems__(self, wanted: Sequence[Any]) -> list[Sample]:
-        """A batch, of indices or a ``TicketSampler``'s tickets. Without workers, threads decode its photos."""
+        """A batch, of indices or a ``SeededSampler``'s tickets. Without workers, threads decode its photos."""
         mapped: Any = map if self.photos.cached or get_worker_info() else map_in_threads
         if self.test_mode:
             return list(mapped(self._test_sample, wanted))
-        tickets = [
-            item if isinstance(item, Ticket) else Ticket(item, np.random.randint(2**31), True) for item in wanted
+        sample_keys = [
+            item if isinstance(item, SampleKey) else SampleKey(item, np.random.randint(2**31), True) for item in wanted
         ]
-        plain = list(mapped(self.plain_sample, [ticket.photo for ticket in tickets]))
+        plain = list(mapped(self.plain_sample, [sample_key.photo for sample_key in sample_keys]))
         samples = []
-        for at, ticket in enumerate(tickets):
-            np.random.seed(ticket.seed)
-            random.seed(ticket.seed)
-            mixing = {"mixing": ticket.mixing, "draw_partners": partial(self._partners, plain[:at] + plain[at + 1 :])}
+        for at, sample_key in enumerate(sample_keys):
+            np.random.seed(sample_key.seed)
+            random.seed(sample_key.seed)
+            mixing = {
+                "mixing": sample_key.mixing,
+                "draw_partners": partial(self._partners, plain[:at] + plain[at + 1 :]),
+            }
             sample = self.pipeline({**_own_copy(plain[at]), **self.pipeline_settings(), **mixing})
             samples.append({key: sample[key] for key in plain[at]})
         return samples

@@ -13,16 +13,16 @@ import psutil
 from filelock import FileLock
 
 from supermarket.errors import UserError
-from supermarket.files import replacing
-from supermarket.formats.images import UnreadableImageError, check_not_cut_or_zeroed, read_image
+from supermarket.formats.images.reading import UnreadableImageError, check_not_cut_or_zeroed, read_image
 from supermarket.formats.records import Split
-from supermarket.parallel import map_in_threads
-from supermarket.progress import track
-from supermarket.runtime.letterbox import resize, scaled_size
+from supermarket.runtime.processing.letterbox import resize, scaled_size
+from supermarket.support.files import replacing
+from supermarket.support.parallel import map_in_threads
+from supermarket.support.progress import track
 
 logger = logging.getLogger(__name__)
 CACHES = ("ram", "disk", "none")
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 # Part of a disk cache's name. Raise it when decoding or resizing changes.
 _CACHE_VERSION = 2
 
@@ -117,9 +117,9 @@ class PhotoStore:
         results = (map_in_threads if in_threads else map)(attempt, range(len(self._paths)))
         unreadable = [path for path in track(results, "Reading photos", len(self._paths)) if path]
         if unreadable:
-            more = f" and {len(unreadable) - _MOST_NAMED} more" if len(unreadable) > _MOST_NAMED else ""
+            more = f" and {len(unreadable) - _MAX_NAMED} more" if len(unreadable) > _MAX_NAMED else ""
             raise UserError(
-                f"Truncated or damaged: {', '.join(unreadable[:_MOST_NAMED])}{more}. Replace or remove them."
+                f"Truncated or damaged: {', '.join(unreadable[:_MAX_NAMED])}{more}. Replace or remove them."
             )
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from supermarket.runtime.drawing import draw_boxes, mask_colours, tinted
-from supermarket.runtime.letterbox import scaled_size
+from supermarket.runtime.outputs.drawing import draw_boxes, mask_colours, tinted
+from supermarket.runtime.processing.letterbox import scaled_size
 
 _PHOTOS, _TILE = 9, 512
 

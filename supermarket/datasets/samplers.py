@@ -14,7 +14,7 @@ from supermarket.errors import UserError
 from supermarket.registry import DATA_SAMPLERS
 
 
-class Ticket(NamedTuple):
+class SampleKey(NamedTuple):
     """Everything that decides a training sample.
 
     Workers keep no state of their own, so a run repeats whatever their number, and closing mosaic reaches them.
@@ -26,7 +26,7 @@ class Ticket(NamedTuple):
 
 
 @DATA_SAMPLERS.register_module()
-class TicketSampler(Sampler[Ticket]):
+class SeededSampler(Sampler[SampleKey]):
     """Draws an epoch by the dataset's ``photo_weights``, the seed and the epoch number.
 
     Every process draws the same list and takes its own equal share. Weights never change an epoch's length.
@@ -43,17 +43,17 @@ class TicketSampler(Sampler[Ticket]):
     def __len__(self) -> int:
         return math.ceil(self.epoch_photos / self.world_size)
 
-    def __iter__(self) -> Iterator[Ticket]:
+    def __iter__(self) -> Iterator[SampleKey]:
         random = np.random.default_rng([self.seed, self.epoch])
         photos = resample(self.weights, len(self) * self.world_size, random)
         seeds = random.integers(2**32, size=len(photos))
         share = slice(self.rank, None, self.world_size)
         for photo, seed in zip(photos[share].tolist(), seeds[share].tolist(), strict=True):
-            yield Ticket(photo, seed, self.mixing)
+            yield SampleKey(photo, seed, self.mixing)
 
 
 @DATA_SAMPLERS.register_module()
-class ReplaySampler(TicketSampler):
+class ReplaySampler(SeededSampler):
     """An epoch has the first ``new_photos`` and, for each, ``old_per_new`` of the rest, other ones each time."""
 
     def __init__(self, dataset: Any, new_photos: int, old_per_new: float, seed: int | None = None) -> None:

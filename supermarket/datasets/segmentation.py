@@ -13,19 +13,19 @@ from mmseg.structures import SegDataSample
 from supermarket.datasets.photo_dataset import PhotoDataset, Sample
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.masks import SHELF_CLASSES, count_values
+from supermarket.formats.images.masks import SHELF_CLASSES, count_values
 from supermarket.formats.pixel_labels import PixelLabels
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import IGNORE_VALUE
-from supermarket.memory import collector_paused
-from supermarket.parallel import map_in_threads
-from supermarket.progress import track
 from supermarket.registry import DATASETS
-from supermarket.runtime.drawing import mask_colours
-from supermarket.runtime.letterbox import Letterbox, resize_mask, scaled_size
+from supermarket.runtime.outputs.drawing import mask_colours
+from supermarket.runtime.processing.letterbox import Letterbox, resize_mask, scaled_size
+from supermarket.support.memory import collector_paused
+from supermarket.support.parallel import map_in_threads
+from supermarket.support.progress import track
 
 logger = logging.getLogger(__name__)
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 
 
 def _metainfo(class_names: Sequence[str]) -> dict[str, Any]:
@@ -96,5 +96,5 @@ class SupermarketDataset(PhotoDataset):
 
 
 def _shares(pixels: np.ndarray, class_names: Sequence[str]) -> str:
-    named = [*enumerate(class_names[:_MOST_NAMED]), *[(IGNORE_VALUE, "ignored")] * bool(pixels[IGNORE_VALUE])]
+    named = [*enumerate(class_names[:_MAX_NAMED]), *[(IGNORE_VALUE, "ignored")] * bool(pixels[IGNORE_VALUE])]
     return ", ".join(f"{name} {pixels[value] / pixels.sum():.1%}" for value, name in named)

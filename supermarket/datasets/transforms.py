@@ -11,8 +11,8 @@ from mmengine.dataset import Compose
 from supermarket.errors import UserError
 from supermarket.formats.shapes import IGNORE_VALUE
 from supermarket.registry import TRANSFORMS
-from supermarket.runtime.letterbox import PAD_COLOUR, PAD_VALUE
-from supermarket.runtime.nms import area
+from supermarket.runtime.processing.letterbox import PAD_COLOUR, PAD_VALUE
+from supermarket.runtime.processing.nms import area
 
 Sample = dict[str, Any]
 _SMALLEST_BOX_PX = 2

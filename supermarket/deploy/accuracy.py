@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Any
 
 from supermarket.deploy.parity import checked_predictor
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import build_model
 from supermarket.engine.inference import model_predictor
-from supermarket.engine.loading import build_model
 from supermarket.errors import UserError
 from supermarket.evaluation import detection, segmentation
 from supermarket.formats.dataset import Dataset, no_boxes_message
@@ -19,9 +19,9 @@ from supermarket.formats.pixel_labels import PixelLabels
 from supermarket.formats.readers.folder import NotADatasetError
 from supermarket.formats.sample_photos import evenly_spaced
 from supermarket.formats.shapes import BACKGROUND
-from supermarket.models.folding import fold_norms
-from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.bundle_predictor import settings_of
+from supermarket.models.utils.folding import fold_norms
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.runtime.bundles.predictor import settings_of
 
 logger = logging.getLogger(__name__)
 Scorer = Callable[[Any], dict[str, Any]]
@@ -60,7 +60,7 @@ def check_accuracy(
             dataset = Dataset(source)
             if "val" not in dataset.split_names:
                 raise _NoLabelsError(f"{dataset.path} has no val split.")
-            scorer = (_box_scorer if bundle.protocol else _mask_scorer)(dataset, bundle, max_photos)
+            scorer = (_box_scorer if bundle.box_filter else _mask_scorer)(dataset, bundle, max_photos)
             break
         except UserError as error:
             # A faulty label must not switch the budget off. Training data that is gone is no fault.
@@ -71,7 +71,7 @@ def check_accuracy(
         return {"measured": False, "reason": reasons[0] if reasons else "The model does not name its data."}
 
     logger.info("Scoring the float model and the INT8 bundle on the validation split of %s.", dataset.path)
-    metric = "mAP" if bundle.protocol else "mIoU"
+    metric = "mAP" if bundle.box_filter else "mIoU"
     # Without tiles, both models see the same pixels.
     in_floats = scorer(replace(_float_predictor(checkpoint, path, bundle), tile=0))
     in_int8 = scorer(replace(checked_predictor(bundle, device), tile=0))
@@ -111,7 +111,7 @@ def _float_predictor(checkpoint: Checkpoint, path: Path, bundle: Bundle) -> Any:
     weights = {name: value for name, value in checkpoint.state_dict.items() if not name.startswith("int8.")}
     model = build_model(replace(checkpoint, model={**checkpoint.model, "int8": None}, state_dict=weights), path)
     fold_norms(model)
-    return model_predictor(model, bundle.protocol, **settings_of(bundle))
+    return model_predictor(model, bundle.box_filter, **settings_of(bundle))
 
 
 def _box_scorer(dataset: Dataset, bundle: Bundle, max_photos: int) -> Scorer:

@@ -12,7 +12,7 @@ from supermarket.errors import UserError
 from supermarket.models import Segmentor, YOLOv5Detector
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import FLOAT16, FLOAT32, require
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 
 Model = YOLOv5Detector | Segmentor
 Files = dict[str, Path]

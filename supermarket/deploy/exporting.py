@@ -24,21 +24,21 @@ from supermarket.deploy.int8.converters import INT8_CONVERTERS, weights_name
 from supermarket.deploy.parity import check_parity, torch_outputs, where_to_run
 from supermarket.deploy.photos import parity_photos
 from supermarket.deploy.planning import check_config, plan
-from supermarket.engine.checkpoint import Checkpoint
-from supermarket.engine.config_files import load_config, merge_options
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
+from supermarket.engine.config.files import load_config, merge_options
 from supermarket.errors import UserError
-from supermarket.files import sha256_of
-from supermarket.formats.images import images_under
+from supermarket.formats.images.reading import images_under
 from supermarket.formats.paths import absolute
-from supermarket.messages import show_messages
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import INT8
-from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.bundle_folder import bundle_folder
-from supermarket.runtime.letterbox import resize
-from supermarket.runtime.predictor import check_img_size
-from supermarket.runtime.reference import Reference, input_from
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.runtime.bundles.folder import bundle_folder
+from supermarket.runtime.bundles.reference import Reference, input_from
+from supermarket.runtime.predictors.base import check_img_size
+from supermarket.runtime.processing.letterbox import resize
+from supermarket.support.files import sha256_of
+from supermarket.support.messages import show_messages
 
 logger = logging.getLogger(__name__)
 _REFERENCE_WH = (120, 90)
@@ -152,7 +152,7 @@ def _summary(bundle: Bundle) -> str:
         verdict = f"not used, as {trial.get('fault')}"
         if trial["passed"]:
             agreement = f"{trial.get('boxes_matched', 1):.1%} of {trial.get('boxes')} boxes match"
-            if not bundle.protocol:
+            if not bundle.box_filter:
                 agreement = f"{trial['pixels_equal']:.2%} of pixels are equal"
             error = max(trial["output_error"].values())
             verdict = f"outputs within {error:.1e}, {agreement}, {trial['milliseconds']:.1f} ms"

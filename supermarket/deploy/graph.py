@@ -15,8 +15,8 @@ from supermarket.compat.rewriting import rewritten
 from supermarket.compat.tf32 import without_tf32
 from supermarket.deploy.graph_nms import GraphNms
 from supermarket.models import Segmentor, YOLOv5Detector
-from supermarket.models.folding import fold_norms
-from supermarket.runtime.bundle import DETECTIONS, INPUT, Bundle
+from supermarket.models.utils.folding import fold_norms
+from supermarket.runtime.bundles.bundle import DETECTIONS, INPUT, Bundle
 
 _OPSET = 17
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from supermarket.models.head import FIRST_CLASS, decode_boxes
-from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.decoding import OBJECTNESS
+from supermarket.models.heads.yolov5 import FIRST_CLASS, decode_boxes
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.runtime.processing.selection import OBJECTNESS
 
 
 class _NonMaxSuppression(torch.autograd.Function):
@@ -31,8 +31,8 @@ class GraphNms(nn.Module):
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
-        assert bundle.protocol is not None
-        self.protocol, self.strides, self.class_count = bundle.protocol, bundle.strides, len(bundle.class_names)
+        assert bundle.box_filter is not None
+        self.box_filter, self.strides, self.class_count = bundle.box_filter, bundle.strides, len(bundle.class_names)
         self.register_buffer("anchors", torch.tensor(bundle.anchors, dtype=torch.float32))
 
     def forward(self, levels: Sequence[Tensor]) -> Tensor:
@@ -40,10 +40,10 @@ class GraphNms(nn.Module):
         boxes, class_scores = (torch.cat(part, dim=1) for part in zip(*decoded, strict=True))
         scores, class_ids = class_scores.max(dim=2)
         competing = scores[:, None]
-        if self.protocol.class_aware:
+        if self.box_filter.class_aware:
             competing = torch.where(class_ids[:, None] == torch.arange(self.class_count)[:, None], competing, -1.0)
         # One box more than the cap tells the host that the cap cut something.
-        settings = (self.protocol.max_boxes + 1, float(self.protocol.iou), float(self.protocol.conf))
+        settings = (self.box_filter.max_boxes + 1, float(self.box_filter.iou), float(self.box_filter.conf))
         kept = _NonMaxSuppression.apply(boxes, competing, *(torch.tensor([value]) for value in settings))
         rows = torch.cat([boxes, scores[..., None], class_ids[..., None].float()], dim=2)
         index = kept[:, 0] * rows.shape[1] + kept[:, 2]

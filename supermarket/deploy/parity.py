@@ -17,24 +17,24 @@ from supermarket.models import Segmentor, YOLOv5Detector
 from supermarket.runtime import DetectionPredictor, Detections, Segmentation, SegmentationPredictor
 from supermarket.runtime.backends import runner_class
 from supermarket.runtime.backends.base import INT8
-from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.bundle_predictor import predictor_on, settings_of
-from supermarket.runtime.letterbox import stack_rgb
-from supermarket.runtime.nms import pairwise_iou
-from supermarket.runtime.precision import default_threads, machine_of
-from supermarket.runtime.reference import allowed_error, raw_outputs, relative_error
-from supermarket.runtime.runner_pool import RunnerPool
-from supermarket.runtime.trial import Behaviour, Trial
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.runtime.bundles.precision import default_threads, machine_of
+from supermarket.runtime.bundles.predictor import predictor_on, settings_of
+from supermarket.runtime.bundles.reference import allowed_error, raw_outputs, relative_error
+from supermarket.runtime.bundles.runner_pool import RunnerPool
+from supermarket.runtime.bundles.trial import Trial, TrialResult
+from supermarket.runtime.processing.letterbox import stack_rgb
+from supermarket.runtime.processing.nms import pairwise_iou
 
 logger = logging.getLogger(__name__)
 _RAW_PHOTOS = 3
 # A box this near to the confidence threshold may fall on either side of it.
 _SCORE_MARGIN = 0.03
-_LEAST_AGREEMENT = {"boxes_matched": 0.97, "median_box_iou": 0.98, "pixels_equal": 0.997}
+_MIN_AGREEMENT = {"boxes_matched": 0.97, "median_box_iou": 0.98, "pixels_equal": 0.997}
 _INT8_SCORE_MARGIN = 0.1
-_LEAST_INT8_AGREEMENT = {"boxes_matched": 0.9, "median_box_iou": 0.93, "pixels_equal": 0.98}
+_MIN_INT8_AGREEMENT = {"boxes_matched": 0.9, "median_box_iou": 0.93, "pixels_equal": 0.98}
 # Rounding can make NMS keep the other of two nearly equal boxes, so a share of only a few boxes says little.
-_FEWEST_BOXES_TO_JUDGE = 30
+_MIN_BOXES_TO_JUDGE = 30
 
 
 @torch.inference_mode()
@@ -52,13 +52,13 @@ def check_parity(model: YOLOv5Detector | Segmentor, bundle: Bundle, photos: list
         )
     precisions = runner_class(bundle.backend).precisions_for(bundle, device)
     # Neither side tiles: a rounding could make them choose different tiles, which would say nothing of the export.
-    predictor = model_predictor(model, bundle.protocol, tile=0, **settings_of(bundle))
+    predictor = model_predictor(model, bundle.box_filter, tile=0, **settings_of(bundle))
     batches = [stack_rgb(list(predictor.prepare(photo).pixels)) for photo in photos[:_RAW_PHOTOS]]
     if not bundle.input_wh:  # A converter can freeze a shape without saying so.
         batches.append(np.ascontiguousarray(batches[0].swapaxes(1, 2)[:, :, : 2 * bundle.stride]))
     if bundle.batch_size > 1:
         batches.append(np.concatenate([batches[0], batches[0][:, ::-1]]))
-    expected = Behaviour([torch_outputs(model, bundle, batch) for batch in batches], list(predictor.map(photos)))
+    expected = TrialResult([torch_outputs(model, bundle, batch) for batch in batches], list(predictor.map(photos)))
     trials = {}
     for precision in precisions:
         trials[precision] = trial = _judged(Trial(bundle, backend, precision, device, batches, photos), expected)
@@ -89,7 +89,7 @@ def where_to_run(backend: str, device: str) -> tuple[str, str]:
         return "onnxruntime", "cpu"
 
 
-def _behaviour(trial: Trial) -> Behaviour:
+def _behaviour(trial: Trial) -> TrialResult:
     """In a process of its own, where a crash harms nothing. PyTorch has already run here, and is slow to import."""
     if trial.backend == "torchscript":
         return trial.run()
@@ -104,7 +104,7 @@ def _behaviour(trial: Trial) -> Behaviour:
     return pickle.loads(exchange.read_bytes())
 
 
-def _judged(trial: Trial, expected: Behaviour) -> dict[str, Any]:
+def _judged(trial: Trial, expected: TrialResult) -> dict[str, Any]:
     try:
         found, allowed = _behaviour(trial), allowed_error(trial.bundle, trial.precision)
     except UserError as error:
@@ -119,16 +119,16 @@ def _judged(trial: Trial, expected: Behaviour) -> dict[str, Any]:
         if error > allowed
     ]
     margin, floors = (
-        (_INT8_SCORE_MARGIN, _LEAST_INT8_AGREEMENT) if trial.precision == INT8 else (_SCORE_MARGIN, _LEAST_AGREEMENT)
+        (_INT8_SCORE_MARGIN, _MIN_INT8_AGREEMENT) if trial.precision == INT8 else (_SCORE_MARGIN, _MIN_AGREEMENT)
     )
-    if trial.bundle.protocol:
-        agreement = _box_agreement(found.results, expected.results, trial.bundle.protocol.conf + margin)
+    if trial.bundle.box_filter:
+        agreement = _box_agreement(found.results, expected.results, trial.bundle.box_filter.conf + margin)
     else:
         agreement = _mask_agreement(found.results, expected.results)
     faults += [
         f"{name} is {agreement[name]:.4f}, and {least} is needed"
         for name, least in floors.items()
-        if agreement.get(name, 1) < least and agreement.get("boxes", np.inf) >= _FEWEST_BOXES_TO_JUDGE
+        if agreement.get(name, 1) < least and agreement.get("boxes", np.inf) >= _MIN_BOXES_TO_JUDGE
     ]
     return {
         "passed": not faults,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from supermarket.datasets.demo.scene import draw_scene
-from supermarket.formats.images import write_image
+from supermarket.formats.images.reading import write_image
 from supermarket.formats.paths import absolute
 from supermarket.formats.sample_photos import sample_photos
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from mmengine.config import Config
 
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.errors import UserError, did_you_mean
-from supermarket.formats.images import read_header
+from supermarket.formats.images.reading import read_header
 from supermarket.models import Segmentor, YOLOv5Detector
 from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.backends.base import FLOAT16, FLOAT32, INT8
-from supermarket.runtime.bundle import DETECTIONS, LOGITS, Bundle
-from supermarket.runtime.decoding import Protocol
-from supermarket.runtime.letterbox import Letterbox
-from supermarket.runtime.predictor import check_img_size
+from supermarket.runtime.bundles.bundle import DETECTIONS, LOGITS, Bundle
+from supermarket.runtime.predictors.base import check_img_size
+from supermarket.runtime.processing.letterbox import Letterbox
+from supermarket.runtime.processing.selection import BoxFilter
 
 _NMS_KEYS = ("type", "conf", "iou", "max_boxes", "class_aware", "in_graph")
 _LARGEST_BATCH = 256
@@ -82,7 +82,7 @@ def plan(
     return replace(
         bundle,
         outputs=(*(f"stride{stride}" for stride in head.strides), *[DETECTIONS] * bool(nms.in_graph)),
-        protocol=Protocol(conf, nms.iou, nms.max_boxes, nms=nms.type, class_aware=bool(nms.class_aware)),
+        box_filter=BoxFilter(conf, nms.iou, nms.max_boxes, nms=nms.type, class_aware=bool(nms.class_aware)),
         anchors=head.anchors.tolist(),
         strides=head.strides,
     )

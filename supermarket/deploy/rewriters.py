@@ -7,9 +7,9 @@ import torch
 from mmdeploy.core import MODULE_REWRITER
 from torch import Tensor, nn
 
-from supermarket.models.layers import Focus
+from supermarket.models.layers.blocks import Focus
 
-_FOCUS = "supermarket.models.layers.Focus"
+_FOCUS = "supermarket.models.layers.blocks.Focus"
 _TO_THE_END = 2**31 - 1
 
 

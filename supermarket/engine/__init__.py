@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from supermarket.engine.config_files import load_config
-    from supermarket.engine.preparation import prepare_config
+    from supermarket.engine.config.files import load_config
+    from supermarket.engine.config.preparation import prepare_config
     from supermarket.engine.training import train
 
 __all__ = ["load_config", "prepare_config", "train"]
-_HOMES = {"load_config": "config_files", "prepare_config": "preparation", "train": "training"}
+_HOMES = {"load_config": "config.files", "prepare_config": "config.preparation", "train": "training"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,9 +8,9 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
 from supermarket.datasets.preview import batch_picture
-from supermarket.engine.config_files import explaining_config_mistakes
-from supermarket.engine.preparation import prepare_config
-from supermarket.formats.images import write_image
+from supermarket.engine.config.files import explaining_config_mistakes
+from supermarket.engine.config.preparation import prepare_config
+from supermarket.formats.images.reading import write_image
 from supermarket.registry import SCOPE
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from supermarket.compat.tf32 import without_tf32
-from supermarket.engine.hardware import choose_device
-from supermarket.engine.loading import build_model, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
+from supermarket.engine.config.hardware import choose_device
 from supermarket.models import Segmentor, YOLOv5Detector
-from supermarket.models.folding import fold_norms
+from supermarket.models.utils.folding import fold_norms
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
-from supermarket.runtime.decoding import Candidates, Protocol
+from supermarket.runtime.processing.selection import BoxFilter, Candidates
 
 
 def _raw_outputs(model: YOLOv5Detector | Segmentor, pixels: np.ndarray) -> tuple[torch.Tensor, ...]:
@@ -25,8 +25,8 @@ def _raw_outputs(model: YOLOv5Detector | Segmentor, pixels: np.ndarray) -> tuple
 
 
 @torch.inference_mode()
-def _detect(detector: YOLOv5Detector, pixels: np.ndarray, protocol: Protocol) -> list[Candidates]:
-    return detector.bbox_head.candidates(_raw_outputs(detector, pixels), protocol)
+def _detect(detector: YOLOv5Detector, pixels: np.ndarray, box_filter: BoxFilter) -> list[Candidates]:
+    return detector.bbox_head.candidates(_raw_outputs(detector, pixels), box_filter)
 
 
 @torch.inference_mode()
@@ -36,12 +36,12 @@ def _segment(segmentor: Segmentor, pixels: np.ndarray) -> np.ndarray:
 
 
 def model_predictor(
-    model: YOLOv5Detector | Segmentor, protocol: Protocol | None, **settings: Any
+    model: YOLOv5Detector | Segmentor, box_filter: BoxFilter | None, **settings: Any
 ) -> DetectionPredictor | SegmentationPredictor:
     settings["runs_on"] = f"PyTorch {torch.__version__}, float32, {next(model.parameters()).device}"
     if isinstance(model, Segmentor):
         return SegmentationPredictor(network=partial(_segment, model), **settings)
-    return DetectionPredictor(network=partial(_detect, model), protocol=protocol or Protocol(), **settings)
+    return DetectionPredictor(network=partial(_detect, model), box_filter=box_filter or BoxFilter(), **settings)
 
 
 def checkpoint_predictor(path: str | PathLike[str], device: str = "auto") -> DetectionPredictor | SegmentationPredictor:
@@ -49,4 +49,4 @@ def checkpoint_predictor(path: str | PathLike[str], device: str = "auto") -> Det
     model = build_model(checkpoint, Path(path))
     fold_norms(model)
     settings = {name: getattr(checkpoint, name) for name in ("class_names", "img_size", "trained_on", "origin")}
-    return model_predictor(model.to(choose_device(device)), Protocol(checkpoint.conf), stride=model.stride, **settings)
+    return model_predictor(model.to(choose_device(device)), BoxFilter(checkpoint.conf), stride=model.stride, **settings)

@@ -10,9 +10,9 @@ from typing import Any
 from mmengine.config import Config
 
 from supermarket.errors import UserError
-from supermarket.files import guard_of
 from supermarket.formats.paths import absolute
 from supermarket.output import claim, new_earlier_run
+from supermarket.support.files import guard_of
 from supermarket.tracking.run_record import RUN_RECORD
 
 BEST, LAST = "best.pth", "last.pth"

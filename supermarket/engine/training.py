@@ -10,13 +10,13 @@ from mmengine.dist import is_distributed
 
 from supermarket.compat.loader_workers import stop_loader_workers
 from supermarket.compat.runner import QuietRunner
-from supermarket.engine.config_files import explaining_config_mistakes, load_config, merge_options
+from supermarket.engine.config.files import explaining_config_mistakes, load_config, merge_options
+from supermarket.engine.config.preparation import NESTED_KEYS, prepare_config
 from supermarket.engine.hooks.tracking import TrackingHook
-from supermarket.engine.preparation import NESTED_KEYS, prepare_config
 from supermarket.engine.run_folder import holding_work_dir, saved_options, work_dir_of
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
-from supermarket.messages import end_log, start_log
+from supermarket.support.messages import end_log, start_log
 
 # These belong to one call; a resumed run takes the others over from its first.
 _NOT_REMEMBERED = ("work_dir", "resume", "device")

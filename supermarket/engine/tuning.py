@@ -18,17 +18,17 @@ from optuna.distributions import FloatDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from supermarket.engine.config_files import load_config, merge_options
+from supermarket.engine.config.files import load_config, merge_options
 from supermarket.engine.hooks.course import DivergedError
 from supermarket.engine.run_folder import LAST, METRICS
 from supermarket.engine.training import plain_options, train
 from supermarket.errors import UserError
-from supermarket.files import remove, replacing, sha256_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.formats.paths import absolute
-from supermarket.messages import show_messages
 from supermarket.output import claim
+from supermarket.support.files import remove, replacing, sha256_of
+from supermarket.support.messages import show_messages
 
 logger = logging.getLogger(__name__)
 WINNER, TRIALS = "best_config.py", "trials.csv"

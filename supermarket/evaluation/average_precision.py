@@ -6,8 +6,8 @@ import hotcoco
 import numpy as np
 
 from supermarket.formats.records import Record
-from supermarket.runtime.detections import Detections
-from supermarket.runtime.nms import to_xywh
+from supermarket.runtime.predictors.detections import Detections
+from supermarket.runtime.processing.nms import to_xywh
 
 
 def precision_table(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> np.ndarray:

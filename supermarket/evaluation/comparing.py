@@ -11,10 +11,10 @@ from supermarket.evaluation.unseen import without_training_photos
 from supermarket.formats.dataset import Dataset, no_boxes_message
 from supermarket.formats.pixel_labels import PixelLabels
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
-from supermarket.runtime.training_data import TrainingData
+from supermarket.runtime.predictors.training_data import TrainingData
 
 
-class Standing(NamedTuple):
+class ModelScores(NamedTuple):
     """``by_class`` has the AP or IoU of each class that the split labels: 0 where the model does not know it.
 
     ``photos`` counts those that were scored, and ``trained_photos`` those that were left out as training photos.
@@ -35,7 +35,7 @@ def standing_of(
     dataset: Dataset,
     split: str,
     rivals: Sequence[TrainingData] = (),
-) -> Standing:
+) -> ModelScores:
     """Score a model on those photos of a split that it was not trained on.
 
     To compare two models, give each the other's ``trained_on`` in ``rivals``: both then get the same photos.
@@ -48,7 +48,7 @@ def standing_of(
 
 def _detector_standing(
     predictor: DetectionPredictor, dataset: Dataset, split: str, trainings: Sequence[TrainingData]
-) -> Standing:
+) -> ModelScores:
     labelled_photos = dataset.split(split)
     photos = without_training_photos(labelled_photos, trainings)
     trained_photos = len(labelled_photos.records) - len(photos.records)
@@ -58,12 +58,12 @@ def _detector_standing(
     known = photos.renumbered(predictor.class_names, leave_out=photos.class_names)
     scores = detection.evaluate(predictor, known).to_dict()["per_class"] if known.box_count else {}
     by_class = {name: scores.get(name, {"AP": 0.0})["AP"] for name in labelled}
-    return Standing("mAP", by_class, len(photos.records), trained_photos)
+    return ModelScores("mAP", by_class, len(photos.records), trained_photos)
 
 
 def _segmentor_standing(
     predictor: SegmentationPredictor, dataset: Dataset, split: str, trainings: Sequence[TrainingData]
-) -> Standing:
+) -> ModelScores:
     labels = PixelLabels(dataset)
     # Unknown classes follow the model's own, so that their pixels count as its mistakes.
     names = tuple(dict.fromkeys([*predictor.class_names, *labels.class_names]))
@@ -72,4 +72,4 @@ def _segmentor_standing(
     trained_photos = len(masks.photos.records) - len(photos.records)
     metrics = segmentation.evaluate(predictor, replace(masks, photos=photos)).to_dict()
     by_class = {name: scores["IoU"] for name, scores in metrics["per_class"].items() if scores["pixels"]}
-    return Standing("mIoU", by_class, metrics["photos"], trained_photos)
+    return ModelScores("mIoU", by_class, metrics["photos"], trained_photos)

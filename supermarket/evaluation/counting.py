@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from supermarket.formats.records import Record
-from supermarket.runtime.decoding import Protocol
-from supermarket.runtime.detections import Detections
-from supermarket.runtime.nms import area, nms, pairwise_intersection, pairwise_iou
+from supermarket.runtime.predictors.detections import Detections
+from supermarket.runtime.processing.nms import area, nms, pairwise_intersection, pairwise_iou
+from supermarket.runtime.processing.selection import BoxFilter
 
 MATCH_IOU = 0.5
 # No threshold is chosen below this.
@@ -37,7 +37,7 @@ class Matches:
         """The threshold of the best F1, midway to the next score so that rounding does not move a box across it."""
         f1 = self.curves()[2]
         if not f1.any():
-            return Protocol.conf
+            return BoxFilter.conf
         weakest_kept = self.scores[f1.argmax()]
         return float(weakest_kept + self.scores[self.scores < weakest_kept].max(initial=MIN_CONF)) / 2
 
@@ -54,7 +54,7 @@ class Matches:
 def one_per_object(found: Detections) -> Detections:
     """The boxes of the scoring protocol, thinned out as the default NMS would."""
     found = found.select(found.scores >= MIN_CONF)
-    return found.select(nms(found.boxes, Protocol.iou, max(1, len(found))))
+    return found.select(nms(found.boxes, BoxFilter.iou, max(1, len(found))))
 
 
 def match(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> Matches:

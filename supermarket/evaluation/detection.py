@@ -10,12 +10,12 @@ from supermarket.evaluation.average_precision import precision_table
 from supermarket.evaluation.counting import MATCH_IOU, MIN_CONF, Matches, match, one_per_object
 from supermarket.evaluation.rarity import RARITIES, rarity_of
 from supermarket.formats.records import Record, Split
-from supermarket.progress import track
-from supermarket.runtime.decoding import Protocol
-from supermarket.runtime.detection_predictor import DetectionPredictor
-from supermarket.runtime.detections import Detections
-from supermarket.runtime.neighbourhoods import neighbourhoods
-from supermarket.runtime.several_protocols import map_under
+from supermarket.runtime.predictors.detection import DetectionPredictor
+from supermarket.runtime.predictors.detections import Detections
+from supermarket.runtime.predictors.shared_pass import map_under
+from supermarket.runtime.processing.neighbourhoods import neighbourhoods
+from supermarket.runtime.processing.selection import BoxFilter
+from supermarket.support.progress import track
 
 _CROWDED = 200
 
@@ -106,7 +106,7 @@ def _pieces_of(record: Record, found: Detections) -> Iterator[tuple[Record, Dete
     if len(objects) < _CROWDED:
         yield record, found
         return
-    for group in neighbourhoods(np.vstack([found.boxes, record.boxes[objects]]), min(MATCH_IOU, Protocol.iou)):
+    for group in neighbourhoods(np.vstack([found.boxes, record.boxes[objects]]), min(MATCH_IOU, BoxFilter.iou)):
         own = np.r_[objects[group[group >= len(found)] - len(found)], crowds]
         piece = Record(record.image, record.size_wh, record.boxes[own], record.labels[own], record.crowd[own])
         yield piece, found.select(group[group < len(found)])
@@ -120,8 +120,8 @@ def _counting_scores(hits: int, predicted: int, objects: int) -> dict[str, float
     }
 
 
-def scoring_protocol(split: Split) -> Protocol:
-    return Protocol.for_scoring(max(len(record.labels) for record in split.records))
+def scoring_filter(split: Split) -> BoxFilter:
+    return BoxFilter.for_scoring(max(len(record.labels) for record in split.records))
 
 
 def evaluate(predictor: DetectionPredictor, split: Split, choose_conf: bool = False) -> DetectionReport:
@@ -129,8 +129,8 @@ def evaluate(predictor: DetectionPredictor, split: Split, choose_conf: bool = Fa
 
     With ``choose_conf``, its threshold gives way to that of the best F1. The split's labels must index its classes.
     """
-    scoring = replace(scoring_protocol(split), nms=predictor.protocol.nms)
-    own = replace(predictor.protocol, conf=MIN_CONF) if choose_conf else predictor.protocol
+    scoring = replace(scoring_filter(split), nms=predictor.box_filter.nms)
+    own = replace(predictor.box_filter, conf=MIN_CONF) if choose_conf else predictor.box_filter
     # Photos of one aspect ratio share batches.
     records = sorted(split.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
     results = map_under(predictor, [scoring, own], (record.image for record in records))

@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 
 from supermarket.evaluation.detection import DetectionReport
 from supermarket.evaluation.plots import confusion_figure, figure_at, joined, save_picture
-from supermarket.formats.images import read_image
-from supermarket.runtime.drawing import annotated
-from supermarket.runtime.letterbox import resize, scaled_size
+from supermarket.formats.images.reading import read_image
+from supermarket.runtime.outputs.drawing import annotated
+from supermarket.runtime.processing.letterbox import resize, scaled_size
 
-_MOST_NAMED_CURVES = 8
+_MAX_NAMED_CURVES = 8
 _SAMPLE_PHOTOS, _SAMPLE_SIZE = 3, 800
 
 
@@ -31,7 +31,7 @@ def _draw_pr_curves(axes: Axes, report: DetectionReport) -> None:
     curves = report.precision[0][:, present]
     recall = np.linspace(0, 1, len(curves))
     axes.plot(recall, curves, color="0.85", linewidth=0.8)
-    named = np.argsort(curves.mean(axis=0))[:_MOST_NAMED_CURVES]
+    named = np.argsort(curves.mean(axis=0))[:_MAX_NAMED_CURVES]
     lines = [*axes.plot(recall, curves[:, named], linewidth=1), *axes.plot(recall, curves.mean(axis=1), "k", lw=2.5)]
     labels = [f"{curves[:, index].mean():.3f} {report.class_names[present[index]]}" for index in named]
     title = "AP50, weakest classes" if len(named) < len(present) else "AP50"

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.ticker import MaxNLocator
 
-from supermarket.files import replacing
-from supermarket.runtime.drawing import FONT_FILE
+from supermarket.runtime.outputs.drawing import FONT_FILE
+from supermarket.support.files import replacing
 
-_MOST_CONFUSION_CLASSES = 40
+_MAX_CONFUSION_CLASSES = 40
 _SCORES = ("mAP", "mAP50", "precision", "recall", "mIoU", "mDice")
 
 
@@ -48,7 +48,7 @@ def confusion_figure(
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     involved = counts.sum(axis=0) + counts.sum(axis=1)
     worst = [index for index in np.argsort(2 * counts.diagonal() - involved, kind="stable") if involved[index]]
-    shown = sorted(worst[:_MOST_CONFUSION_CLASSES])
+    shown = sorted(worst[:_MAX_CONFUSION_CLASSES])
     counts, shares, names = counts[np.ix_(shown, shown)], shares[np.ix_(shown, shown)], [class_names[i] for i in shown]
     side = 4 + len(shown) * 0.22
     with figure_at(path, side, side) as figure:

@@ -8,13 +8,13 @@ from typing import Any
 from supermarket.errors import UserError
 from supermarket.evaluation import detection, segmentation
 from supermarket.evaluation.unseen import AllTrainedOnError, with_photos_listed, without_training_photos
-from supermarket.files import write_json
 from supermarket.formats.dataset import ALL, Dataset, read_split
 from supermarket.formats.paths import split_named
 from supermarket.formats.pixel_labels import PixelLabels
 from supermarket.formats.records import Split
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
-from supermarket.runtime.training_data import TrainingData
+from supermarket.runtime.predictors.training_data import TrainingData
+from supermarket.support.files import write_json
 
 logger = logging.getLogger(__name__)
 

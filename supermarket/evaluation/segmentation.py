@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.masks import count_values
+from supermarket.formats.images.masks import count_values
 from supermarket.formats.pixel_labels import MaskSplit
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import BACKGROUND
-from supermarket.parallel import map_in_threads
-from supermarket.progress import track
-from supermarket.runtime.segmentation import SegmentationPredictor
+from supermarket.runtime.predictors.segmentation import SegmentationPredictor
+from supermarket.support.parallel import map_in_threads
+from supermarket.support.progress import track
 
 _SAMPLE_PHOTOS = 4
 

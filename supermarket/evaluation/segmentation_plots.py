@@ -4,9 +4,9 @@ from pathlib import Path
 
 from supermarket.evaluation.plots import confusion_figure, joined, save_picture
 from supermarket.evaluation.segmentation import SegmentationReport
-from supermarket.formats.images import read_image
-from supermarket.runtime.drawing import overlaid
-from supermarket.runtime.letterbox import resize, scaled_size
+from supermarket.formats.images.reading import read_image
+from supermarket.runtime.outputs.drawing import overlaid
+from supermarket.runtime.processing.letterbox import resize, scaled_size
 
 _SAMPLE_SIZE = 640
 

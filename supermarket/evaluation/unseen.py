@@ -7,7 +7,7 @@ from dataclasses import replace
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.records import Split
-from supermarket.runtime.training_data import TrainingData
+from supermarket.runtime.predictors.training_data import TrainingData
 
 
 class AllTrainedOnError(UserError):

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.masks import MaskLegend, settle_legend
-from supermarket.formats.overlap import Overlap, overlap_of
+from supermarket.formats.images.masks import MaskLegend, settle_legend
 from supermarket.formats.paths import SPLITS, absolute, split_named
 from supermarket.formats.readers.choice import reader_of
-from supermarket.formats.readers.folder_layout import ROLE_FOLDERS
-from supermarket.formats.readers.photo_search import dataset_folder_of
+from supermarket.formats.readers.common.folder_layout import ROLE_FOLDERS
+from supermarket.formats.readers.common.photo_search import dataset_folder_of
+from supermarket.formats.readers.common.unused_files import unused_files
 from supermarket.formats.records import Record, Split
-from supermarket.formats.unused_files import unused_files
-from supermarket.memory import collector_paused
+from supermarket.formats.splits.overlap import Overlap, overlap_of
+from supermarket.support.memory import collector_paused
 
 ALL = "all"
 
@@ -187,7 +187,7 @@ class Dataset:
         return spare
 
     def _held_out_splits(self) -> dict[str, Split]:
-        from supermarket.formats.holdout import SEED, VAL_SHARE, has_scene, hold_out  # scipy is slow to import
+        from supermarket.formats.splits.holdout import SEED, VAL_SHARE, has_scene, hold_out  # scipy is slow to import
 
         pool, cause = self._stated_split("train"), "the data states no val split"
         if "val" in self._reader.splits:

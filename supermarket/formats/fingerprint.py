@@ -2,10 +2,10 @@
 
 import hashlib
 
-from supermarket.files import sha256_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.records import Record
-from supermarket.parallel import map_in_threads
+from supermarket.support.files import sha256_of
+from supermarket.support.parallel import map_in_threads
 
 _PHOTOS_PER_TASK = 64
 

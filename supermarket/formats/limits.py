@@ -6,7 +6,7 @@ from os import PathLike
 from supermarket.errors import UserError
 
 # The largest phone cameras take 200 megapixels.
-MOST_PIXELS = 250_000_000
+MAX_PIXELS = 250_000_000
 # One photo's labels or a list of photos or classes; a labelme file, which can embed its photo; a file that lists
 # many photos' labels, such as COCO's.
 LABEL_FILE_MB, LABELME_FILE_MB, COCO_FILE_MB = 64, 256, 2048

@@ -10,14 +10,14 @@ from pathlib import Path
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.findings import Findings
-from supermarket.formats.images import is_image_name
+from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.paths import absolute, split_named
 from supermarket.formats.readers.choice import FOLDER_READERS, LISTING_READERS
-from supermarket.formats.readers.folder_layout import MASK_FOLDERS, ROLE_FOLDERS
-from supermarket.formats.readers.photo_search import bare_stem
+from supermarket.formats.readers.common.folder_layout import MASK_FOLDERS, ROLE_FOLDERS
+from supermarket.formats.readers.common.photo_search import bare_stem
+from supermarket.formats.readers.common.text_files import ends_of
 from supermarket.formats.readers.yolo import YoloReader
 from supermarket.formats.results import results_in
-from supermarket.formats.text_files import ends_of
 
 # As deep as `images/train` and `train/images` lie.
 _MAX_DEPTH = 2

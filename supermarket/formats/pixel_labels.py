@@ -11,12 +11,12 @@ import numpy as np
 
 from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.dataset import ALL, Dataset
-from supermarket.formats.masks import count_values, read_mask
+from supermarket.formats.images.masks import count_values, read_mask
+from supermarket.formats.images.surroundings import surroundings
 from supermarket.formats.paths import split_named
 from supermarket.formats.records import Record, Split
 from supermarket.formats.sample_photos import evenly_spaced
 from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, IGNORE_VALUE, rasterise
-from supermarket.formats.surroundings import surroundings
 
 logger = logging.getLogger(__name__)
 UNLABELLED = ("auto", "background", "ignore")
@@ -116,7 +116,7 @@ class PixelLabels:
         photos = self.dataset.split(name).renumbered(self.dataset.class_names)
         if not self.dataset.holds_out or name in (ALL, "test"):
             return photos
-        from supermarket.formats.holdout import hold_out  # scipy is slow to import
+        from supermarket.formats.splits.holdout import hold_out  # scipy is slow to import
 
         # Held out among these alone, or a set with few masks could have none on one side.
         pool = [record for side in ("train", "val") for record in self.dataset.split(side).records]

@@ -15,8 +15,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from supermarket.files import replacing
 from supermarket.formats.shapes import Shape
+from supermarket.support.files import replacing
 
 MARK, REVIEWED_FLAG = "model_labelled", "reviewed"
 _SEAL, _BLANK_SEAL = "model_seal", "0" * 16

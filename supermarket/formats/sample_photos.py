@@ -8,7 +8,7 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images import images_under
+from supermarket.formats.images.reading import images_under
 from supermarket.formats.paths import absolute, split_named
 
 Item = TypeVar("Item")

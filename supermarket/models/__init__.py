@@ -1,14 +1,14 @@
 """The detector, the segmentor and their parts. Importing this registers them."""
 
-from supermarket.models.assigner import AnchorAssigner
-from supermarket.models.decode_heads import SkipFCNHead, UNetHead
-from supermarket.models.detector import YOLOv5Detector
-from supermarket.models.head import YOLOv5Head
-from supermarket.models.layer_table import YOLOv5Backbone, YOLOv5Neck
-from supermarket.models.losses import BCELoss, CIoULoss, EIoULoss, FocalLoss
+from supermarket.models.backbones.unet_encoder import UNetEncoder
+from supermarket.models.detectors.yolov5 import YOLOv5Detector
+from supermarket.models.heads.assigner import AnchorAssigner
+from supermarket.models.heads.decode_heads import SkipFCNHead, UNetHead
+from supermarket.models.heads.yolov5 import YOLOv5Head
+from supermarket.models.layers.table import YOLOv5Backbone, YOLOv5Neck
+from supermarket.models.losses.detection import BCELoss, CIoULoss, EIoULoss, FocalLoss
 from supermarket.models.preprocessor import ImagePreprocessor
-from supermarket.models.segmentor import Segmentor
-from supermarket.models.unet_encoder import UNetEncoder
+from supermarket.models.segmentors.segmentor import Segmentor
 
 __all__ = [
     "AnchorAssigner",

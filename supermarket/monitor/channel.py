@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.images import UnreadableImageError
+from supermarket.formats.images.reading import UnreadableImageError
 from supermarket.monitor.drift import CAMERA_FAULTS, DriftWatch, Usual
 from supermarket.monitor.endpoint import Endpoint
 from supermarket.monitor.feeds import CameraFeed, FolderFeed

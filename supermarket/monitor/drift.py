@@ -29,10 +29,10 @@ ANOMALIES = {
     SILENT: "the source gives no frames that can be used",
     LOW_SCORE: "the model scores below review.least_score on corrected frames",
 }
-_FEWEST_USUAL_FRAMES, _MOST_USUAL_FRAMES = 20, 300
-_LEAST_BRIGHTNESS, _LEAST_CONTRAST = 20, 0.04
+_MIN_USUAL_FRAMES, _MAX_USUAL_FRAMES = 20, 300
+_MIN_BRIGHTNESS, _MIN_CONTRAST = 20, 0.04
 # A change must be both large and unlikely: a fixed camera's frames are so alike that any change is unlikely.
-_LEAST_SHARE_OF_USUAL, _LEAST_CONFIDENCE_DROP, _LEAST_RISE_OF_DOUBT, _LEAST_MIX_SHIFT = 0.55, 0.02, 0.25, 0.25
+_MIN_SHARE_OF_USUAL, _MIN_CONFIDENCE_DROP, _MIN_RISE_OF_DOUBT, _MIN_MIX_SHIFT = 0.55, 0.02, 0.25, 0.25
 _STANDARD_ERRORS = 4.5
 # An anomaly begins, or ends, once so many checks in a row agree.
 _CHECKS_PER_WINDOW, _CHECKS_TO_BEGIN, _CHECKS_TO_END = 8, 2, 16
@@ -49,10 +49,10 @@ class Usual:
     def add(self, signals: Signals) -> bool:
         """Whether the frame was sampled. Ever fewer are, so a slow drift does not become usual."""
         self.sound_frames += 1
-        is_full = len(self.results) >= _MOST_USUAL_FRAMES
+        is_full = len(self.results) >= _MAX_USUAL_FRAMES
         # Steps of the golden ratio spread as evenly as chance would, and repeat from run to run.
         place = int(self.sound_frames * (self.sound_frames * 0.6180339887 % 1)) if is_full else len(self.results)
-        if place >= _MOST_USUAL_FRAMES:
+        if place >= _MAX_USUAL_FRAMES:
             return False
         self.pictures[place : place + 1] = [list(signals[:3])]
         self.results[place : place + 1] = [[signals.confidence, *signals.mix.tolist()]]
@@ -99,12 +99,12 @@ class DriftWatch:
         return signals.confidence < (self._results.doubtful_below if self._results else 0.5)
 
     def _summarise(self) -> None:
-        self._unsummarised, self._limits = 0, [_LEAST_BRIGHTNESS, _LEAST_CONTRAST, 0]
-        if len(self.usual.pictures) >= _FEWEST_USUAL_FRAMES:
-            relative = _LEAST_SHARE_OF_USUAL * np.median(self.usual.pictures, axis=0)
+        self._unsummarised, self._limits = 0, [_MIN_BRIGHTNESS, _MIN_CONTRAST, 0]
+        if len(self.usual.pictures) >= _MIN_USUAL_FRAMES:
+            relative = _MIN_SHARE_OF_USUAL * np.median(self.usual.pictures, axis=0)
             self._limits = np.maximum(self._limits, relative).tolist()
         results = np.array(self.usual.results)
-        self._results = _Results(results, self._window) if len(results) >= _FEWEST_USUAL_FRAMES else None
+        self._results = _Results(results, self._window) if len(results) >= _MIN_USUAL_FRAMES else None
 
     def _camera_fault(self, latest: Sequence[Signals]) -> set[str]:
         pictures = [signals[:3] for signals in latest]
@@ -133,17 +133,17 @@ class _Results:
         # The usual mean is a sample too, and few frames can understate the spread.
         chance = (1 / window + 1 / len(results)) ** 0.5 * (1 + 8 / len(results))
         confidence, spread = float(confidences.mean()), float(confidences.std())
-        large = max(_LEAST_CONFIDENCE_DROP, _LEAST_RISE_OF_DOUBT * (1 - confidence))
+        large = max(_MIN_CONFIDENCE_DROP, _MIN_RISE_OF_DOUBT * (1 - confidence))
         self.least_confidence = confidence - max(large, _STANDARD_ERRORS * chance * spread)
         self.doubtful_below = confidence - max(large, 2 * spread)
         counts = mixes.sum(axis=1)
         unlikely_count = counts.mean() - _STANDARD_ERRORS * chance * counts.std()
-        self.least_count = window * min(_LEAST_SHARE_OF_USUAL * counts.mean(), unlikely_count)
+        self.least_count = window * min(_MIN_SHARE_OF_USUAL * counts.mean(), unlikely_count)
         self.shares = mixes.sum(axis=0) / max(counts.sum(), 1e-9)
         errors = chance * (mixes - counts[:, None] * self.shares).std(axis=0) / max(counts.mean(), 1e-9)
         # The mean and the spread of a sum of half-normal deviations, halved as the distance is.
         self.mix_shift = max(
-            _LEAST_MIX_SHIFT, 0.4 * errors.sum() + _STANDARD_ERRORS * 0.3 * float(np.linalg.norm(errors))
+            _MIN_MIX_SHIFT, 0.4 * errors.sum() + _STANDARD_ERRORS * 0.3 * float(np.linalg.norm(errors))
         )
 
     def compared_with(self, confidence: float, mix: np.ndarray) -> tuple[bool, bool, bool]:

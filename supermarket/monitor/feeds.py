@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from supermarket.formats.images import images_under
+from supermarket.formats.images.reading import images_under
 from supermarket.monitor.history import History
 from supermarket.monitor.photo_time import time_taken
-from supermarket.runtime.frames import LiveFrames
-from supermarket.runtime.sources import Stream
+from supermarket.runtime.sources.finding import Stream
+from supermarket.runtime.sources.frames import LiveFrames
 
 logger = logging.getLogger(__name__)
 _SECONDS_TO_FINISH_WRITING = 5
-_LEAST_SECONDS_BETWEEN_SCANS, _MOST_SHARE_SPENT_SCANNING = 0.5, 0.02
+_MIN_SECONDS_BETWEEN_SCANS, _MAX_SHARE_SPENT_SCANNING = 0.5, 0.02
 _LONGEST_WAIT_S, _SILENT_AFTER_S = 30, 30
 
 
@@ -75,7 +75,7 @@ class FolderFeed:
             self._history.forget_seen(self._name, gone)
             self._seen = {file: modified for file, modified in self._seen.items() if file in found}
         took = time.monotonic() - started
-        self._next_scan = started + max(_LEAST_SECONDS_BETWEEN_SCANS, took / _MOST_SHARE_SPENT_SCANNING)
+        self._next_scan = started + max(_MIN_SECONDS_BETWEEN_SCANS, took / _MAX_SHARE_SPENT_SCANNING)
 
     def close(self) -> None:
         self._waiting.clear()

@@ -14,7 +14,7 @@ from supermarket.errors import UserError
 from supermarket.monitor.signals import Signals
 
 FORMAT_VERSION = 1
-_MOST_EVENTS, _SUMMARISED_FRAMES = 100_000, 1000
+_MAX_EVENTS, _SUMMARISED_FRAMES = 100_000, 1000
 _GARBLED = ("Could not decode", "no such table", "no such column", "unsupported file format")
 _TABLES = f"""
 BEGIN;
@@ -88,7 +88,7 @@ class History:
     def add_event(self, kind: str, source: str | None, **details: Any) -> None:
         row = (time.time(), kind, source, json.dumps(details))
         added = self._database.execute("INSERT INTO events VALUES (NULL,?,?,?,?)", row)
-        self._database.execute("DELETE FROM events WHERE id <= ?", [(added.lastrowid or 0) - _MOST_EVENTS])
+        self._database.execute("DELETE FROM events WHERE id <= ?", [(added.lastrowid or 0) - _MAX_EVENTS])
 
     def seen_in(self, source: str) -> dict[bytes, int]:
         return dict(self._database.execute("SELECT file, modified FROM seen WHERE source = ?", [source]))

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from supermarket.errors import UserError
-from supermarket.files import replacing, sha256_of
-from supermarket.runtime.bundle import MANIFEST, Bundle
+from supermarket.runtime.bundles.bundle import MANIFEST, Bundle
+from supermarket.support.files import replacing, sha256_of
 
 _NAME_LENGTH = 12
 

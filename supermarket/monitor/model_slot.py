@@ -11,9 +11,9 @@ from supermarket.errors import UserError
 from supermarket.monitor.history import History
 from supermarket.monitor.model_copies import ModelCopies, name_of
 from supermarket.monitor.settings import MODELS, Settings
-from supermarket.monitor.signals import LEAST_SCORE
+from supermarket.monitor.signals import MIN_SCORE
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
-from supermarket.runtime.bundle import MANIFEST, Bundle
+from supermarket.runtime.bundles.bundle import MANIFEST, Bundle
 
 logger = logging.getLogger(__name__)
 _TRIAL_PICTURE = np.full((480, 640, 3), 114, np.uint8)
@@ -78,8 +78,8 @@ class ModelSlot:
             if self.name and type(predictor) is not type(self.predictor):
                 raise UserError(f"{folder} and the running bundle differ: one is a detector and the other a segmentor.")
             if isinstance(predictor, DetectionPredictor):
-                self.conf = predictor.protocol.conf
-                predictor = predictor.with_settings(conf=min(self.conf, LEAST_SCORE))
+                self.conf = predictor.box_filter.conf
+                predictor = predictor.with_settings(conf=min(self.conf, MIN_SCORE))
             self.predictor, self.name = predictor, name
             model = {"name": name, "runs_on": predictor.runs_on, **predictor.origin}
             if model != self._history.get("model"):

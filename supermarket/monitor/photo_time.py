@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import ExifTags
 
 from supermarket.errors import UserError
-from supermarket.formats.images import open_encoded, open_image
+from supermarket.formats.images.reading import open_encoded, open_image
 
 # A camera that has lost its time counts on from a year such as 1970 or 2000.
 _FIRST_PLAUSIBLE_YEAR = 2010

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from supermarket.errors import UserError
-from supermarket.files import replacing
 from supermarket.monitor.history import DamagedHistoryError, History, opened_history
+from supermarket.support.files import replacing
 
 logger = logging.getLogger(__name__)
 _KEYS = {"frames": ["id"], "events": ["id"], "seen": ["source", "file"], "state": ["name"]}

@@ -8,20 +8,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from supermarket.evaluation.comparing import Standing, standing_of
-from supermarket.files import replacing
+from supermarket.evaluation.comparing import ModelScores, standing_of
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.formats.findings import Findings
-from supermarket.formats.images import read_image
+from supermarket.formats.images.reading import read_image
 from supermarket.formats.prelabels import write_for_labelimg, write_for_labelme
 from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, Shape, extent
 from supermarket.monitor.review_files import ReviewFiles, new_frame_name
 from supermarket.monitor.settings import ReviewSettings
 from supermarket.runtime import DetectionPredictor, Detections, Segmentation, SegmentationPredictor
+from supermarket.support.files import replacing
 
 logger = logging.getLogger(__name__)
 # Someone may have a newer frame open.
-_LEAST_SECONDS_KEPT = 86_400
+_MIN_SECONDS_KEPT = 86_400
 _SMALLEST_OUTLINE, _OUTLINE_TOLERANCE_PX = 1e-4, 1.0
 
 
@@ -58,7 +58,7 @@ class ReviewFolder:
         others = self._files.listing().others
         return sorted((file, changed) for file, changed in others.items() if not file.name.startswith("."))
 
-    def score(self, predictor: DetectionPredictor | SegmentationPredictor) -> Standing:
+    def score(self, predictor: DetectionPredictor | SegmentationPredictor) -> ModelScores:
         """The model's standing on the corrected frames that it was not trained on."""
         findings = Findings(collect=True)
         try:
@@ -72,7 +72,7 @@ class ReviewFolder:
         self.folder.mkdir(parents=True, exist_ok=True)
         excess = sum(file.lstat().st_size for file in self.folder.iterdir()) - self._settings.most_mb * 1e6
         if excess >= 0:
-            for frame_files in self._files.untouched_frames(_LEAST_SECONDS_KEPT):
+            for frame_files in self._files.untouched_frames(_MIN_SECONDS_KEPT):
                 for file in frame_files:
                     excess -= file.stat().st_size
                     file.unlink()

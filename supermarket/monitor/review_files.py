@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.images import is_image_name
+from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.prelabels import is_seal_whole
 from supermarket.formats.readers.labelme import read_labelme_file
 from supermarket.formats.readers.voc import read_voc_sheet

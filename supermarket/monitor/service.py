@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from supermarket.errors import UserError
-from supermarket.evaluation.comparing import Standing
+from supermarket.evaluation.comparing import ModelScores
 from supermarket.monitor.alarms import Alarms
 from supermarket.monitor.channel import Channel
 from supermarket.monitor.drift import ANOMALIES, LOW_SCORE, SILENT
@@ -111,7 +111,7 @@ class _Service:
         self._alarms = stack.enter_context(closing(Alarms(settings.alarm, history, settings.folder, state)))
         self._review = ReviewFolder(state / REVIEW, settings.review)
         self._scorer = stack.enter_context(ThreadPoolExecutor(1))
-        self._scoring: tuple[str, Future[Standing]] | None = None
+        self._scoring: tuple[str, Future[ModelScores]] | None = None
         self._scored: object = None
         self._channels: list[Channel] = []
         self._anomalies: dict[str, list[str]] = history.get("anomalies", {})

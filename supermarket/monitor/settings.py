@@ -16,8 +16,8 @@ from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.limits import read_limited
 from supermarket.formats.paths import absolute, written_path
 from supermarket.monitor.drift import ANOMALIES
-from supermarket.runtime.bundle import MANIFEST
-from supermarket.runtime.sources import Source, stream_named
+from supermarket.runtime.bundles.bundle import MANIFEST
+from supermarket.runtime.sources.finding import Source, stream_named
 
 Section = TypeVar("Section")
 # What the state folder gets.

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from supermarket.runtime import Detections, Segmentation
-from supermarket.runtime.letterbox import Letterbox
+from supermarket.runtime.processing.letterbox import Letterbox
 
 # Unfamiliar products show mostly in boxes too weak to be counted.
-LEAST_SCORE = 0.25
+MIN_SCORE = 0.25
 _MEASURED_ROWS = 32
 
 
@@ -18,7 +18,7 @@ class Signals(NamedTuple):
     """``contrast`` is relative to brightness and ``sharpness`` to contrast, so each fault moves one of them.
 
     ``mix`` has each class's boxes, or its share of the pixels. A detector's ``confidence`` is the mean of its
-    scores from ``LEAST_SCORE`` up, each weighted by itself.
+    scores from ``MIN_SCORE`` up, each weighted by itself.
     """
 
     brightness: float
@@ -45,7 +45,7 @@ def signals_of(pixels: np.ndarray, letterbox: Letterbox, found: Detections | Seg
     mix: np.ndarray
     if isinstance(found, Detections):
         scores = found.scores.tolist()
-        confidence = sum(map(mul, scores, scores)) / sum(scores) if scores else LEAST_SCORE
+        confidence = sum(map(mul, scores, scores)) / sum(scores) if scores else MIN_SCORE
         mix = np.bincount(found.class_ids[found.scores >= conf], minlength=len(found.class_names))
     else:
         sample = found.mask[:: -(-len(found.mask) // _MEASURED_ROWS), ::8].ravel()

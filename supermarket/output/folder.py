@@ -14,11 +14,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from supermarket.errors import UserError
-from supermarket.files import guarding, sha256_of
 from supermarket.formats.paths import absolute
 from supermarket.formats.results import LEDGER
 from supermarket.output.ledger import Ledger
 from supermarket.output.placement import check_apart_from_inputs, check_outside_datasets
+from supermarket.support.files import guarding, sha256_of
 
 logger = logging.getLogger(__name__)
 EARLIER_RUNS = "earlier_runs"

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from supermarket.files import replacing, sha256_of
 from supermarket.formats.results import ledger_entries
+from supermarket.support.files import replacing, sha256_of
 
 
 class Ledger:

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from supermarket.errors import UserError
-from supermarket.files import write_json
-from supermarket.formats.images import UnreadableImageError, read_image
+from supermarket.formats.images.reading import UnreadableImageError, read_image
 from supermarket.output import claim
-from supermarket.progress import track
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.shelf.gaps import gap_classes
 from supermarket.shelf.photo_quality import fault_of
 from supermarket.shelf.planogram import Facings, read_planogram
 from supermarket.shelf.report import picture_of, thumbnail_of, write_page, write_table
 from supermarket.shelf.survey import survey
+from supermarket.support.files import write_json
+from supermarket.support.progress import track
 
 logger = logging.getLogger(__name__)
 JSON, TABLE, PAGE = "audit.json", "audit.csv", "report.html"
 # The page holds every picture.
-MOST_PHOTOS = 2000
+MAX_PHOTOS = 2000
 
 
 def audit(
@@ -36,8 +36,8 @@ def audit(
 
     A photo that cannot be read, or shows too little to be judged, is named and passed over.
     """
-    if not 1 <= len(photos) <= MOST_PHOTOS:
-        raise UserError(f"An audit takes 1 to {MOST_PHOTOS} photos, not {len(photos)}. Audit one aisle at a time.")
+    if not 1 <= len(photos) <= MAX_PHOTOS:
+        raise UserError(f"An audit takes 1 to {MAX_PHOTOS} photos, not {len(photos)}. Audit one aisle at a time.")
     planned = read_planogram(planogram, detector.class_names) if planogram else None
     if segmentor:
         gap_classes(segmentor.class_names)

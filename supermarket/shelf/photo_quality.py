@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from supermarket.runtime.letterbox import resize
+from supermarket.runtime.processing.letterbox import resize
 
 DARK = "it is too dark"
 OVEREXPOSED = "it is overexposed"

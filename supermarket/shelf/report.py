@@ -10,12 +10,12 @@ import cv2
 import jinja2
 import numpy as np
 
-from supermarket.files import replacing
 from supermarket.runtime import Detections
-from supermarket.runtime.drawing import draw_boxes, picture_size
-from supermarket.runtime.letterbox import resize, scaled_size
-from supermarket.runtime.views import MAX_ORDINARY_ASPECT
+from supermarket.runtime.outputs.drawing import draw_boxes, picture_size
+from supermarket.runtime.processing.letterbox import resize, scaled_size
+from supermarket.runtime.processing.views import MAX_ORDINARY_ASPECT
 from supermarket.shelf.gaps import EMPTY, NOT_SEEN, SUSPECTED
+from supermarket.support.files import replacing
 
 _PICTURE_SIZE, _THUMBNAIL_SIZE = 1000, 240
 # BGR. The page's key has the same colours.

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from supermarket.files import write_json
+from supermarket.support.files import write_json
 
 RUN_RECORD = "run.json"
 

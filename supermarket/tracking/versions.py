@@ -11,14 +11,14 @@ from typing import Any
 
 from supermarket import load
 from supermarket.errors import UserError, did_you_mean
-from supermarket.evaluation.comparing import Standing, standing_of
+from supermarket.evaluation.comparing import ModelScores, standing_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.output import claim
 from supermarket.runtime import DetectionPredictor, SegmentationPredictor
-from supermarket.runtime.bundle import Bundle, is_bundle
-from supermarket.runtime.bundle_folder import bundle_folder
-from supermarket.runtime.training_data import TrainingData
+from supermarket.runtime.bundles.bundle import Bundle, is_bundle
+from supermarket.runtime.bundles.folder import bundle_folder
+from supermarket.runtime.predictors.training_data import TrainingData
 from supermarket.tracking.store import Store
 
 logger = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ class Versions:
 
     def _score(
         self, number: int, model: Model, dataset: Dataset, split: str, rivals: Sequence[TrainingData] = ()
-    ) -> Standing:
+    ) -> ModelScores:
         standing = standing_of(model, dataset, split, rivals)
         photos = f"{standing.photos} {split} photos of data {fingerprint_of(dataset)}"
         text = f"{standing.metric} {standing.score:.4f} on {photos}"

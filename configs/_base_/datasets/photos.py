@@ -7,7 +7,7 @@ _loader = dict(batch_size=None, num_workers=None, persistent_workers=None, pin_m
 train_dataloader = dict(
     **_loader,
     dataset=dict(**_dataset, split="train", pipeline=None),
-    sampler=dict(type="TicketSampler"),
+    sampler=dict(type="SeededSampler"),
     batch_sampler=dict(type="EvenBatchSampler"),
 )
 val_dataloader = dict(

@@ -6,7 +6,7 @@ schedules = dict(
     demo=dict(epochs=6, img_size=320, batch_size=8, augmentation="low"),
 )
 
-default_hooks = dict(anchors=dict(type="AutoAnchorHook", least_recall=0.98), checkpoint=dict(metric="mAP"))
+default_hooks = dict(anchors=dict(type="AutoAnchorHook", min_recall=0.98), checkpoint=dict(metric="mAP"))
 search = dict(
     box_weight=dict(key="model.bbox_head.loss_bbox.loss_weight", spread=8),
     class_weight=dict(key="model.bbox_head.loss_cls.loss_weight", spread=8),

@@ -18,9 +18,9 @@ search = dict(
 default_hooks = dict(
     weights=dict(type="StartingWeightsHook"),
     dense_gradients=dict(type="DenseGradientHook"),
-    ema=dict(type="WeightAverageHook", span=0.05),
+    ema=dict(type="AdaptiveEMAHook", span=0.05),
     close_mosaic=dict(type="CloseMosaicHook", epochs=10, max_fraction=0.25),
-    early_stopping=dict(type="PatienceHook", epochs=50),
+    early_stopping=dict(type="ResumableEarlyStoppingHook", epochs=50),
     epoch_seed=dict(type="EpochSeedHook"),
     finite_loss=dict(type="FiniteLossHook"),
     checkpoint=dict(type="SafeCheckpointHook"),

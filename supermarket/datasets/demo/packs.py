@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from supermarket.datasets.demo.catalogue import BLACK, WHITE, Product, Rgb
-from supermarket.runtime.drawing import FONT_FILE
+from supermarket.runtime.outputs.drawing import FONT_FILE
 
 _OVERSAMPLING = 4
 _METAL = (190, 192, 198)

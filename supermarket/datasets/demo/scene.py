@@ -12,16 +12,16 @@ from supermarket.datasets.demo.packs import pack_picture
 
 GOODS, SHELF, GAP, HAND = range(4)
 WIDTH, HEIGHT = 640, 480
-FEWEST_ITEMS = 30
+MIN_ITEMS = 30
 # A pack of which a hand leaves less than this in view gets no box.
-_LEAST_VISIBLE = 0.3
+_MIN_VISIBLE = 0.3
 _USUAL_SHARES = shelf_shares()
 _SKIN_BGR = ((165, 195, 240), (130, 170, 220), (90, 130, 185), (55, 80, 125))
 
 
 @dataclass(frozen=True)
 class Scene:
-    """``image`` is BGR, ``boxes`` are ``x0, y0, x1, y1``, and ``mask`` indexes ``formats.masks.SHELF_CLASSES``.
+    """``image`` is BGR, ``boxes`` are ``x0, y0, x1, y1``, and ``mask`` indexes ``SHELF_CLASSES``.
 
     ``places`` has each box's row, from 0 at the top, and the left edge of its stack before any tilt.
     """
@@ -34,7 +34,7 @@ class Scene:
 
 
 def draw_scene(random: np.random.Generator, tilt_degrees: float = 0, shares: np.ndarray = _USUAL_SHARES) -> Scene:
-    while len((scene := _Painter(random, shares).paint(tilt_degrees)).labels) < FEWEST_ITEMS:
+    while len((scene := _Painter(random, shares).paint(tilt_degrees)).labels) < MIN_ITEMS:
         pass
     return scene
 
@@ -167,7 +167,7 @@ class _Painter:
         lit = cv2.GaussianBlur(lit, (3, 3), random.uniform(0.3, 0.7))
         lit += 6 * (random.random((HEIGHT, WIDTH, 1), np.float32) - 0.5)
         visible = np.bincount(self.item_ids.ravel(), minlength=len(self.labels) + 1)[1:]
-        shown = np.flatnonzero(visible >= _LEAST_VISIBLE * np.array(self.whole_areas))
+        shown = np.flatnonzero(visible >= _MIN_VISIBLE * np.array(self.whole_areas))
         extents = find_objects(self.item_ids)
         boxes = [
             (columns.start, rows.start, columns.stop, rows.stop) for rows, columns in (extents[item] for item in shown)

@@ -8,14 +8,14 @@ import yaml
 from supermarket import __version__
 from supermarket.datasets.demo.catalogue import CATALOGUE, shelf_shares
 from supermarket.datasets.demo.scene import HEIGHT, WIDTH, draw_scene
-from supermarket.files import replacing
-from supermarket.formats.images import write_image
-from supermarket.formats.masks import SHELF_CLASSES
+from supermarket.formats.images.masks import SHELF_CLASSES
+from supermarket.formats.images.reading import write_image
+from supermarket.formats.readers.common.yolo_labels import format_row
 from supermarket.formats.shapes import Shape
-from supermarket.formats.yolo_labels import format_row
 from supermarket.output import new_earlier_run
-from supermarket.parallel import map_in_threads
-from supermarket.progress import track
+from supermarket.support.files import replacing
+from supermarket.support.parallel import map_in_threads
+from supermarket.support.progress import track
 
 _SPLITS = ("train", "val")
 

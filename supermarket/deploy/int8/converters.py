@@ -14,10 +14,10 @@ from supermarket.deploy.int8.mnn_table import mnn_table, with_float_pooling
 from supermarket.deploy.int8.ncnn_format import quantize_ncnn
 from supermarket.deploy.int8.qdq import OnnxRuntimeQdq, OpenVinoQdq, SignedQdq
 from supermarket.deploy.int8.tensor_scales import TensorScales
-from supermarket.files import write_json
-from supermarket.models.int8 import Int8Simulation
+from supermarket.models.utils.int8 import Int8Simulation
 from supermarket.runtime.backends.base import INT8
-from supermarket.runtime.bundle import Bundle
+from supermarket.runtime.bundles.bundle import Bundle
+from supermarket.support.files import write_json
 
 Converted = tuple[Files, Collection[str]]
 

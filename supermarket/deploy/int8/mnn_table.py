@@ -8,7 +8,7 @@ from onnx import GraphProto, helper, numpy_helper
 
 from supermarket.deploy.int8.tensor_scales import TensorScales
 from supermarket.deploy.int8.weights import Int8Weights
-from supermarket.models.int8 import LIMIT
+from supermarket.models.utils.int8 import LIMIT
 
 
 def _entry(name: str, scales: Sequence[float], zero_point: int = 0) -> list[dict[str, Any]]:

@@ -16,13 +16,13 @@ from supermarket.deploy.int8.ncnn_layers import (
 )
 from supermarket.deploy.int8.ncnn_stem import with_blocked_stem
 from supermarket.deploy.int8.weights import Int8Weights
-from supermarket.models.int8 import LIMIT
+from supermarket.models.utils.int8 import LIMIT
 
 _FLOAT_TAG, _INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 _FLOAT_OUTPUT, _INT8_OUTPUT, _WINOGRAD = "2", "102", "64"
 _FUSED_HARDSWISH = {ACTIVATION: "6", "-23310": "2,1.666667e-01,5.000000e-01"}
 # The Winograd kernel holds 576 times the true sum in 32 bits. On fewer channels than this, it is also slower.
-_LARGEST_WINOGRAD_SUM, _FEWEST_WINOGRAD_CHANNELS = 2**31 // 576, 32
+_LARGEST_WINOGRAD_SUM, _MIN_WINOGRAD_CHANNELS = 2**31 // 576, 32
 
 
 def quantize_ncnn(
@@ -88,7 +88,7 @@ def _with_hardswish_fused(layers: list[Layer]) -> list[Layer]:
 def _suits_winograd(integers: np.ndarray) -> bool:
     """Whether it pays, and no input whatever can overflow it."""
     largest_sum = LIMIT * int(np.abs(integers, dtype=np.int64).sum(axis=(1, 2, 3)).max())
-    return integers.shape[1] >= _FEWEST_WINOGRAD_CHANNELS and largest_sum < _LARGEST_WINOGRAD_SUM
+    return integers.shape[1] >= _MIN_WINOGRAD_CHANNELS and largest_sum < _LARGEST_WINOGRAD_SUM
 
 
 def _scales_taking(blob: str, readers: Mapping[str, list[Layer]]) -> set[float | None]:

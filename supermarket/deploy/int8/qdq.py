@@ -7,7 +7,7 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from supermarket.deploy.int8.tensor_scales import TensorScales, data_inputs
 from supermarket.deploy.int8.weights import Int8Weights
-from supermarket.models.int8 import LIMIT
+from supermarket.models.utils.int8 import LIMIT
 
 _LARGEST_BIAS = 2**30
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 from onnx import GraphProto, NodeProto
 
-from supermarket.models.int8 import LIMIT
+from supermarket.models.utils.int8 import LIMIT
 
 _KEEP_RANGE = ("Concat", "MaxPool", "Slice", "Resize")
-_LEAST_OUTPUT = {"Relu": 0, "Sigmoid": 0, "SiLU": -0.2785, "HardSwish": -0.375}
+_MIN_OUTPUT = {"Relu": 0, "Sigmoid": 0, "SiLU": -0.2785, "HardSwish": -0.375}
 # Below these inputs, the output rounds to 0.
-_LEAST_INPUT = {"SiLU": -7, "HardSwish": -3}
+_MIN_INPUT = {"SiLU": -7, "HardSwish": -3}
 # Terms of opposite signs can be larger than their sum.
 _SIGNED_SUM_MARGIN = 1.5
 
@@ -49,8 +49,8 @@ class TensorScales:
             kind, bounds = self._kind(node), [self._least[source] for source in data_inputs(node)]
             if kind in (*_KEEP_RANGE, "Add"):
                 self._least[node.output[0]] = sum(bounds) if kind == "Add" else min(bounds)
-            elif kind in _LEAST_OUTPUT:
-                self._least[node.output[0]] = _LEAST_OUTPUT[kind]
+            elif kind in _MIN_OUTPUT:
+                self._least[node.output[0]] = _MIN_OUTPUT[kind]
 
     def _kind(self, node: NodeProto) -> str:
         return "SiLU" if node.op_type == "Mul" and self._gates.get(node.input[1]) == node.input[0] else node.op_type
@@ -81,13 +81,13 @@ class TensorScales:
                 continue
             if _copies(node):
                 self.copies.add(node.output[0])
-            if kind in _LEAST_INPUT and sources[0] not in self.scales:
+            if kind in _MIN_INPUT and sources[0] not in self.scales:
                 self.gated.add(sources[0])
-                self._least[sources[0]] = _LEAST_INPUT[kind]
+                self._least[sources[0]] = _MIN_INPUT[kind]
                 # An output falls short of its input by at most as much as it can be negative.
-                largest = LIMIT * scale - _LEAST_OUTPUT[kind]
-                steps_below_zero = max(1, int(255 * _LEAST_INPUT[kind] / (_LEAST_INPUT[kind] - largest)))
-                self.scales[sources[0]] = -_LEAST_INPUT[kind] / steps_below_zero
+                largest = LIMIT * scale - _MIN_OUTPUT[kind]
+                steps_below_zero = max(1, int(255 * _MIN_INPUT[kind] / (_MIN_INPUT[kind] - largest)))
+                self.scales[sources[0]] = -_MIN_INPUT[kind] / steps_below_zero
                 self.scales.update(dict.fromkeys(sources[1:], 1 / 255))
                 self.readers.update([node.output[0], *sources[1:]])
             elif kind in (*_KEEP_RANGE, "Add"):

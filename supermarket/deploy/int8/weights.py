@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from supermarket.models.int8 import weight_scales
+from supermarket.models.utils.int8 import weight_scales
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from supermarket.registry import HOOKS
 
 
 @HOOKS.register_module()
-class WeightAverageHook(Hook):
+class AdaptiveEMAHook(Hook):
     """Validation and checkpoints use the average; training goes on from the raw weights.
 
     The average reaches back over about ``span`` of the steps taken so far, and at most ``max_steps``,

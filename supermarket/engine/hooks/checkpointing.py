@@ -12,18 +12,18 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from supermarket.compat.runner import fast_forward
-from supermarket.engine.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.round_trip import saved_form
+from supermarket.engine.config.recipe import recipe_of
 from supermarket.engine.hooks.access import class_names_of, model_config_of, network_of, trained_module_of
-from supermarket.engine.loading import read_checkpoint
-from supermarket.engine.recipe import recipe_of
-from supermarket.engine.round_trip import saved_form
 from supermarket.engine.run_folder import BEST, LAST
 from supermarket.errors import UserError
 from supermarket.evaluation.unseen import with_photos_listed
 from supermarket.formats.paths import absolute
 from supermarket.registry import HOOKS
-from supermarket.runtime.decoding import Protocol
-from supermarket.runtime.training_data import TrainingData
+from supermarket.runtime.predictors.training_data import TrainingData
+from supermarket.runtime.processing.selection import BoxFilter
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class SafeCheckpointHook(Hook):
     def __init__(self, metric: str | None = "mAP") -> None:
         self.metric = metric
         self.best_score: float | None = None
-        self.best_epoch, self.saved_epoch, self.conf = 0, 0, Protocol.conf
+        self.best_epoch, self.saved_epoch, self.conf = 0, 0, BoxFilter.conf
 
     def before_train(self, runner: Runner) -> None:
         self.form, self.recipe = saved_form(network_of(runner), model_config_of(runner)), recipe_of(runner.cfg)

@@ -53,7 +53,7 @@ class CloseMosaicHook(Hook):
 
 
 @HOOKS.register_module()
-class PatienceHook(Hook):
+class ResumableEarlyStoppingHook(Hook):
     """Stops when ``metric`` has not risen for ``epochs``. Unlike mmengine's early stopping, it survives a resume."""
 
     def __init__(self, epochs: int = 50, metric: str = "mAP") -> None:

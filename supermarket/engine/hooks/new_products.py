@@ -16,17 +16,17 @@ from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.run_folder import BEST, METRICS, NEW_PRODUCTS
 from supermarket.errors import UserError
 from supermarket.evaluation.detection import evaluate
-from supermarket.files import write_json
 from supermarket.formats.dataset import read_split
 from supermarket.formats.records import Split
 from supermarket.registry import HOOKS
 from supermarket.runtime import DetectionPredictor
+from supermarket.support.files import write_json
 
 logger = logging.getLogger(__name__)
 
 
 @HOOKS.register_module()
-class OldAndNewHook(Hook):
+class NewProductsReportHook(Hook):
     """Writes the old and the new products' mAP apart, before and after, on the same validation photos.
 
     The run ends with an error if ``predict`` would find none of the new products.
@@ -51,7 +51,7 @@ class OldAndNewHook(Hook):
         model, old = checkpoint_predictor(work_dir / BEST, runner.cfg.device), self.old_model.class_names
         assert isinstance(model, DetectionPredictor) and isinstance(self.old_model, DetectionPredictor)
         before, after = _scores_by_class(self.old_model, photos), _scores_by_class(model, photos)
-        conf, new = model.protocol.conf, model.class_names[len(old) :]
+        conf, new = model.box_filter.conf, model.class_names[len(old) :]
         report: dict[str, Any] = {"conf": conf}
         for group, names in (("old", old), ("new", new)):
             report[group] = _group_report(names, before, after)

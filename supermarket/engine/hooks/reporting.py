@@ -17,15 +17,15 @@ from mmengine.runner import Runner
 from supermarket.compat.runner import around_training
 from supermarket.datasets.preview import batch_picture
 from supermarket.engine import run_folder
+from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.hooks.access import class_names_of, network_of
 from supermarket.engine.inference import checkpoint_predictor
-from supermarket.engine.loading import read_checkpoint
 from supermarket.evaluation.plots import plot_history, save_picture
 from supermarket.evaluation.scoring import score
-from supermarket.files import remove, replacing, write_json
-from supermarket.messages import end_log, write_log_to
-from supermarket.progress import Progress
 from supermarket.registry import HOOKS
+from supermarket.support.files import remove, replacing, write_json
+from supermarket.support.messages import end_log, write_log_to
+from supermarket.support.progress import Progress
 from supermarket.tracking.run_record import RUN_RECORD
 
 logger = logging.getLogger(__name__)

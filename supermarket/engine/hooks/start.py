@@ -8,13 +8,13 @@ from mmengine.runner import Runner
 
 from supermarket.compat.cpu_training import make_gradients_dense
 from supermarket.datasets.detection import scaled_box_sizes
-from supermarket.engine.encoder_weights import load_encoder_weights
+from supermarket.engine.checkpoints.encoder_weights import load_encoder_weights
+from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.transfer import transfer_weights
 from supermarket.engine.hooks.access import class_names_of, model_config_of, network_of
-from supermarket.engine.loading import read_checkpoint
 from supermarket.engine.tasks import SEGMENTATION, task_of
-from supermarket.engine.transfer import transfer_weights
-from supermarket.models.anchors import best_possible_recall, cluster_anchors
-from supermarket.models.pixel_losses import BY_FREQUENCY, PixelLoss, frequency_weights
+from supermarket.models.heads.anchors import best_possible_recall, cluster_anchors
+from supermarket.models.losses.segmentation import BY_FREQUENCY, PixelLoss, frequency_weights
 from supermarket.registry import HOOKS
 
 logger = logging.getLogger(__name__)
@@ -57,12 +57,12 @@ class DenseGradientHook(Hook):
 
 @HOOKS.register_module()
 class AutoAnchorHook(Hook):
-    """Re-clusters the anchors if fewer than ``least_recall`` of the training boxes match one."""
+    """Re-clusters the anchors if fewer than ``min_recall`` of the training boxes match one."""
 
     priority = "HIGH"
 
-    def __init__(self, least_recall: float = 0.98) -> None:
-        self.least_recall = least_recall
+    def __init__(self, min_recall: float = 0.98) -> None:
+        self.min_recall = min_recall
 
     def before_train(self, runner: Runner) -> None:
         if runner.cfg.get("resume_from"):
@@ -71,7 +71,7 @@ class AutoAnchorHook(Hook):
         sizes = scaled_box_sizes(map(dataset.record, range(len(dataset))), dataset.img_size)
         recall = best_possible_recall(sizes, head.anchors.cpu().numpy(), head.assigner.anchor_t)
         message = f"The anchors match {recall:.1%} of the boxes"
-        if recall < self.least_recall:
+        if recall < self.min_recall:
             anchors = cluster_anchors(sizes, *head.anchors.shape[:2])
             new_recall = best_possible_recall(sizes, anchors, head.assigner.anchor_t)
             if new_recall > recall:

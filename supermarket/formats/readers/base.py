@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from supermarket.formats.findings import Findings
-from supermarket.formats.masks import MaskLegend
+from supermarket.formats.images.masks import MaskLegend
 from supermarket.formats.names import class_list, clean_name, name_from_id
 from supermarket.formats.records import Split
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supermarket.errors import UserError
-from supermarket.formats.images import is_image_name
+from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.limits import COCO_FILE_MB
 from supermarket.formats.names import clean_name
-from supermarket.formats.readers.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.photo_labels import MAX_NORMALISED, PhotoLabels, stated_size
+from supermarket.formats.readers.common.text_files import read_text
 from supermarket.formats.shapes import Shape
-from supermarket.formats.sheets import MAX_NORMALISED, Sheet, stated_size
-from supermarket.formats.text_files import read_text
 
 # In the order of a file without a header. Spellings are in lower case, without punctuation.
 _HEADINGS = {
@@ -78,7 +78,7 @@ class BoxTableReader(ListingReader):
         boxes = [shape.box for drawn in shapes.values() for shape in drawn]
         if boxes and all(max(box) <= MAX_NORMALISED for box in boxes):
             raise UserError(f"{file}: the boxes look like fractions. Multiply them by the photo's width and height.")
-        sheets = [Sheet(file, drawn, place, sizes[photo]) for photo, drawn in shapes.items()]
+        sheets = [PhotoLabels(file, drawn, place, sizes[photo]) for photo, drawn in shapes.items()]
         return [Listing(file, drawn_names(sheets), list(shapes), sheets.copy)]
 
 

@@ -11,17 +11,17 @@ from supermarket.formats.paths import is_system_folder, split_named, walk
 from supermarket.formats.readers.base import Reader
 from supermarket.formats.readers.box_table import BoxTableReader
 from supermarket.formats.readers.coco import CocoReader
+from supermarket.formats.readers.common.folder_layout import ROLE_FOLDERS, FolderLayout
+from supermarket.formats.readers.common.listing import ListingReader
+from supermarket.formats.readers.common.unused_files import archive_kind
 from supermarket.formats.readers.createml import CreateMlReader
 from supermarket.formats.readers.cvat import CvatReader
 from supermarket.formats.readers.cvat_masks import CvatMaskReader
 from supermarket.formats.readers.darknet import DATA_FILE, DarknetReader
 from supermarket.formats.readers.folder import FolderReader, NotADatasetError
-from supermarket.formats.readers.folder_layout import ROLE_FOLDERS, FolderLayout
 from supermarket.formats.readers.label_studio import LabelStudioReader
-from supermarket.formats.readers.listing import ListingReader
 from supermarket.formats.readers.roboflow_masks import RoboflowMaskReader
 from supermarket.formats.readers.yolo import YoloReader
-from supermarket.formats.unused_files import archive_kind
 
 # Formats in which a file lists many photos, and folders that a file of a fixed name describes.
 LISTING_READERS: tuple[type[ListingReader], ...] = (

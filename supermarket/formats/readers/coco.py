@@ -12,12 +12,12 @@ from hotcoco import mask as run_lengths
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
+from supermarket.formats.limits import COCO_FILE_MB, MAX_PIXELS
 from supermarket.formats.names import class_list
-from supermarket.formats.readers.listing import Listing, ListingReader
+from supermarket.formats.readers.common.listing import Listing, ListingReader
+from supermarket.formats.readers.common.photo_labels import MAX_NORMALISED, PhotoLabels, scaled_parts, stated_size
+from supermarket.formats.readers.common.text_files import EntryPlaces, read_json
 from supermarket.formats.shapes import Part, Shape, box_shape, extent
-from supermarket.formats.sheets import MAX_NORMALISED, Sheet, scaled_parts, stated_size
-from supermarket.formats.text_files import EntryPlaces, read_json
 
 BRUSH_MASKS = "crowd-marked masks taken as objects, as CVAT marks every brush mask as a crowd"
 FRACTIONS = "boxes taken as fractions of their photo, as no coordinate in the file is larger"
@@ -59,15 +59,15 @@ class _CocoFile:
         self.class_names = class_list(dict.fromkeys(self._names[key] for key in in_order), path)
         self.images = self._entries("images", "id", "file_name")
 
-    def sheets(self) -> list[Sheet | None]:
+    def sheets(self) -> list[PhotoLabels | None]:
         shapes = self._shapes_by_image()
         in_fractions = _are_fractions(shape for drawn in shapes.values() for shape in drawn)
-        sheets: list[Sheet | None] = []
+        sheets: list[PhotoLabels | None] = []
         for image in self.images:
             size_wh = (0, 0)
             with self._findings.carrying_on():
                 size_wh = stated_size(image.get("width"), image.get("height"), f"{self.path}, {image['file_name']}")
-            sheet = Sheet(self.path, shapes[_id(image["id"])], self._place, size_wh)
+            sheet = PhotoLabels(self.path, shapes[_id(image["id"])], self._place, size_wh)
             sheets.append(self._from_fractions(sheet) if in_fractions else sheet)
         return sheets
 
@@ -124,7 +124,7 @@ class _CocoFile:
                 crowd = False
         return Shape(name, box, parts, crowd, index)
 
-    def _from_fractions(self, sheet: Sheet) -> Sheet:
+    def _from_fractions(self, sheet: PhotoLabels) -> PhotoLabels:
         for shape in sheet.shapes:
             self._findings.note(FRACTIONS, partial(self._place, shape.at))
         if not all(sheet.stated_wh):
@@ -159,7 +159,7 @@ def _are_fractions(shapes: Iterable[Shape]) -> bool:
 def _parts_of(segmentation: Any) -> tuple[Part, ...]:
     if isinstance(segmentation, dict):
         height, width = segmentation["size"]
-        if not 0 < height * width <= MOST_PIXELS:
+        if not 0 < height * width <= MAX_PIXELS:
             raise ValueError
         if isinstance(segmentation["counts"], str):
             return (segmentation,)

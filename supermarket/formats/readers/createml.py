@@ -10,10 +10,10 @@ from supermarket.formats.findings import Findings
 from supermarket.formats.limits import COCO_FILE_MB, LABELME_FILE_MB
 from supermarket.formats.names import clean_name
 from supermarket.formats.paths import split_in, written_path
-from supermarket.formats.readers.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.photo_labels import SHAPE_ERRORS, PhotoLabels, bad_shape_message
+from supermarket.formats.readers.common.text_files import read_json
 from supermarket.formats.shapes import Shape
-from supermarket.formats.sheets import SHAPE_ERRORS, Sheet, bad_shape_message
-from supermarket.formats.text_files import read_json
 
 _PHOTO_KEYS = ("image", "imagefilename", "imageFilename")
 _PHOTO_NAME = re.compile(rf'"(?:{"|".join(_PHOTO_KEYS)})"\s*:\s*"([^"]*)"')
@@ -38,7 +38,7 @@ class CreateMlReader(ListingReader):
         return [Listing(file, drawn_names(sheets), list(entries), sheets.copy)]
 
 
-def read_createml_sheet(path: Path, findings: Findings) -> Sheet | None:
+def read_createml_sheet(path: Path, findings: Findings) -> PhotoLabels | None:
     """The boxes of the photo that a file is named after, or ``None`` for other JSON."""
     entries = _entries_by_photo(read_json(path, LABELME_FILE_MB)) or {}
     for photo, boxes in entries.items():
@@ -61,7 +61,7 @@ def _entries_by_photo(document: Any) -> dict[str, list[Any]] | None:
     return entries
 
 
-def _sheet_of(boxes: list[Any], file: Path, photo: str, findings: Findings) -> Sheet:
+def _sheet_of(boxes: list[Any], file: Path, photo: str, findings: Findings) -> PhotoLabels:
     place, shapes = partial("{}, {}, box {}".format, file, photo), []
     for number, entry in enumerate(boxes, 1):
         try:
@@ -72,4 +72,4 @@ def _sheet_of(boxes: list[Any], file: Path, photo: str, findings: Findings) -> S
             findings.error(bad_shape_message(place(number), error))
         else:
             shapes.append(Shape(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2), at=number))
-    return Sheet(file, shapes, place)
+    return PhotoLabels(file, shapes, place)

@@ -9,12 +9,18 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
+from supermarket.formats.limits import COCO_FILE_MB, MAX_PIXELS
 from supermarket.formats.names import clean_name
-from supermarket.formats.readers.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.photo_labels import (
+    SHAPE_ERRORS,
+    WITHOUT_AREA,
+    PhotoLabels,
+    bad_shape_message,
+    stated_size,
+)
+from supermarket.formats.readers.common.text_files import read_xml
 from supermarket.formats.shapes import Shape, box_shape, ellipse, encode_pixels, outlined_shape, turned
-from supermarket.formats.sheets import SHAPE_ERRORS, WITHOUT_AREA, Sheet, bad_shape_message, stated_size
-from supermarket.formats.text_files import read_xml
 
 _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 _WITHOUT_AREA = ("polyline", "points", "skeleton")
@@ -49,7 +55,7 @@ class CvatReader(ListingReader):
             for subset, images in subsets.items()
         ]
 
-    def _sheet_of(self, image: Element, file: Path) -> Sheet:
+    def _sheet_of(self, image: Element, file: Path) -> PhotoLabels:
         where = f"{file}, {image.get('name')}"
         size_wh = stated_size(image.get("width"), image.get("height"), where)
         place, layered = partial("{}, shape {}".format, where), []
@@ -62,7 +68,7 @@ class CvatReader(ListingReader):
             else:
                 kind = WITHOUT_AREA if element.tag in _WITHOUT_AREA else "tags and cuboids passed over"
                 self.findings.note(kind, partial(place, number))
-        return Sheet(file, [shape for _, shape in sorted(layered, key=lambda entry: entry[0])], place, size_wh)
+        return PhotoLabels(file, [shape for _, shape in sorted(layered, key=lambda entry: entry[0])], place, size_wh)
 
 
 def _shape_of(element: Element, size_wh: tuple[int, int], number: int) -> Shape:
@@ -86,9 +92,9 @@ def _mask_of(fields: dict[str, str], size_wh: tuple[int, int]) -> np.ndarray:
     """``rle`` counts pixels that are off and on in turn, row by row, within the mask's own box."""
     left, top, width, height = (int(float(fields[key])) for key in ("left", "top", "width", "height"))
     runs = [int(run) for run in fields["rle"].split(",")]
-    if not 0 < size_wh[0] * size_wh[1] <= MOST_PIXELS:
+    if not 0 < size_wh[0] * size_wh[1] <= MAX_PIXELS:
         raise ValueError("a mask needs its image's width and height")
-    if min(left, top, *runs) < 0 or not sum(runs) == width * height <= MOST_PIXELS:
+    if min(left, top, *runs) < 0 or not sum(runs) == width * height <= MAX_PIXELS:
         raise ValueError("its run lengths do not fill its box")
     patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
     pixels = np.zeros(size_wh[::-1], bool)

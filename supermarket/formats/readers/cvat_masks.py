@@ -5,9 +5,9 @@ from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.masks import MaskLegend
+from supermarket.formats.images.masks import MaskLegend
+from supermarket.formats.readers.common.text_files import ends_of, numbered_lines
 from supermarket.formats.readers.folder import FolderReader
-from supermarket.formats.text_files import ends_of, numbered_lines
 
 _LABEL_MAP = "labelmap.txt"
 # name:red,green,blue:parts:actions, where the name may hold colons and the colour may be left out.

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from supermarket.formats.paths import written_path
+from supermarket.formats.readers.common.text_files import numbered_lines
 from supermarket.formats.readers.folder import FolderReader
-from supermarket.formats.text_files import numbered_lines
 
 DATA_FILE = "obj.data"
 

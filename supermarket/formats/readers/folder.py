@@ -6,17 +6,17 @@ from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.headers import headers_of
-from supermarket.formats.masks import MaskLegend
+from supermarket.formats.images.headers import headers_of
+from supermarket.formats.images.masks import MaskLegend
 from supermarket.formats.paths import SPLITS, split_in
 from supermarket.formats.readers.base import Reader, unsplit_note
-from supermarket.formats.readers.folder_layout import FolderLayout
-from supermarket.formats.readers.label_files import FORMATS, YOLO, LabelFiles
-from supermarket.formats.readers.subset_lists import SubsetLists
+from supermarket.formats.readers.common.folder_layout import FolderLayout
+from supermarket.formats.readers.common.label_files import FORMATS, YOLO, LabelFiles
+from supermarket.formats.readers.common.photo_labels import PhotoLabels, make_record
+from supermarket.formats.readers.common.subset_lists import SubsetLists
+from supermarket.formats.readers.common.text_files import ends_of, read_text
 from supermarket.formats.records import Split
 from supermarket.formats.shapes import BACKGROUND_NAME, IGNORE_NAME
-from supermarket.formats.sheets import Sheet, make_record
-from supermarket.formats.text_files import ends_of, read_text
 
 UNREVIEWED = "photos passed over, as nobody has reviewed their pre-labels"
 WITHOUT_LABEL_FILE = "photos left out, as they have no label file yet"
@@ -78,7 +78,7 @@ class FolderReader(Reader):
         for index, header in headers_of(self._photos[split], split, self.findings):
             with self.findings.carrying_on():
                 photo = self._photos[split][index]
-                sheet, mask = self._labels.sheets.get(photo, Sheet()), self._labels.masks.get(photo)
+                sheet, mask = self._labels.sheets.get(photo, PhotoLabels()), self._labels.masks.get(photo)
                 records.append(make_record(photo, header, sheet, ids, self.findings, mask))
         return Split(split, self.path, self._names, records)
 
@@ -101,7 +101,7 @@ class FolderReader(Reader):
         by_split, has_splits = defaultdict(list), any(stated.values())
         for photo, splits in stated.items():
             is_labelled = photo in labels.sheets or photo in labels.masks
-            if labels.sheets.get(photo, Sheet()).unreviewed:
+            if labels.sheets.get(photo, PhotoLabels()).unreviewed:
                 self.findings.note(UNREVIEWED, partial(str, photo))
             elif not is_labelled and photo in labels.faulty:
                 continue

@@ -10,13 +10,19 @@ from urllib.parse import unquote
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.formats.images import is_image_name
-from supermarket.formats.limits import COCO_FILE_MB, MOST_PIXELS
+from supermarket.formats.images.reading import is_image_name
+from supermarket.formats.limits import COCO_FILE_MB, MAX_PIXELS
 from supermarket.formats.names import clean_name
-from supermarket.formats.readers.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.listing import Listing, ListingReader, drawn_names
+from supermarket.formats.readers.common.photo_labels import (
+    SHAPE_ERRORS,
+    WITHOUT_AREA,
+    PhotoLabels,
+    bad_shape_message,
+    stated_size,
+)
+from supermarket.formats.readers.common.text_files import read_json
 from supermarket.formats.shapes import Shape, box_shape, ellipse, encode_pixels, outlined_shape, turned
-from supermarket.formats.sheets import SHAPE_ERRORS, WITHOUT_AREA, Sheet, bad_shape_message, stated_size
-from supermarket.formats.text_files import read_json
 
 Fields = dict[str, Any]
 # The class of a region that was drawn with a tool that has no labels, as a project of one class may be set up.
@@ -49,7 +55,7 @@ class LabelStudioReader(ListingReader):
         sheets = [self._sheet_of(annotations, file, photo) for photo, annotations in versions.items()]
         return [Listing(file, drawn_names(sheets), list(versions), sheets.copy)]
 
-    def _sheet_of(self, annotations: list[list[Fields]], file: Path, photo: str) -> Sheet | None:
+    def _sheet_of(self, annotations: list[list[Fields]], file: Path, photo: str) -> PhotoLabels | None:
         if not annotations:
             return None
         *earlier, regions = annotations
@@ -68,7 +74,7 @@ class LabelStudioReader(ListingReader):
                     shapes.append(_shape_of(region, self._class_of(region, place(number)), size_wh, number))
                 except SHAPE_ERRORS as error:
                     self.findings.error(bad_shape_message(place(number), error))
-        return Sheet(file, shapes, place, size_wh, normalised=not all(size_wh))
+        return PhotoLabels(file, shapes, place, size_wh, normalised=not all(size_wh))
 
     def _class_of(self, region: Fields, place: str) -> str:
         labels = [label for key, value in region.items() if key.endswith("labels") for label in value]
@@ -153,7 +159,7 @@ def _brush_pixels(packed: list[int], size_wh: tuple[int, int]) -> np.ndarray:
 
     total, value_bits = take(32), take(5) + 1
     length_bits = [take(4) + 1 for _ in range(4)]
-    if not total == 4 * size_wh[0] * size_wh[1] <= 4 * MOST_PIXELS:
+    if not total == 4 * size_wh[0] * size_wh[1] <= 4 * MAX_PIXELS:
         raise ValueError("its brush strokes are not of the photo's size")
     painted, start = np.zeros(total, bool), 0
     while start < total:

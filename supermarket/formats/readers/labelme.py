@@ -12,20 +12,26 @@ from PIL import Image
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.images import open_image
-from supermarket.formats.limits import LABELME_FILE_MB, MOST_PIXELS
+from supermarket.formats.images.reading import open_image
+from supermarket.formats.limits import LABELME_FILE_MB, MAX_PIXELS
 from supermarket.formats.names import clean_name
 from supermarket.formats.paths import absolute, written_path
 from supermarket.formats.prelabels import MARK, REVIEWED_FLAG, mark_of
+from supermarket.formats.readers.common.photo_labels import (
+    SHAPE_ERRORS,
+    WITHOUT_AREA,
+    PhotoLabels,
+    bad_shape_message,
+    stated_size,
+)
+from supermarket.formats.readers.common.text_files import EntryPlaces, read_json
 from supermarket.formats.shapes import Part, Shape, ellipse, encode_pixels, extent, rectangle
-from supermarket.formats.sheets import SHAPE_ERRORS, WITHOUT_AREA, Sheet, bad_shape_message, stated_size
-from supermarket.formats.text_files import EntryPlaces, read_json
 
 _WITHOUT_AREA = ("line", "linestrip", "point", "points")
 
 
 class LabelmeFile(NamedTuple):
-    sheet: Sheet
+    sheet: PhotoLabels
     named_photo: Path | None
     embeds_photo: bool
 
@@ -61,7 +67,7 @@ def read_labelme_file(path: Path, findings: Findings) -> LabelmeFile | None:
     named_photo = absolute(path.parent / written_path(named)) if isinstance(named, str) else None
     ticked = isinstance(flags := document.get("flags"), dict) and flags.get(REVIEWED_FLAG)
     unreviewed = MARK in document and not ticked and document[MARK] == mark_of(objects.values())
-    sheet = Sheet(path, list(objects.values()), place, size_wh, unreviewed=unreviewed)
+    sheet = PhotoLabels(path, list(objects.values()), place, size_wh, unreviewed=unreviewed)
     return LabelmeFile(sheet, named_photo, bool(document.get("imageData")))
 
 
@@ -77,7 +83,7 @@ def _part_of(kind: str, entry: dict[str, Any], size_wh: tuple[int, int], path: P
         radius = math.dist(*points[:2])
         return ellipse(points[0], (radius, radius))
     if kind == "mask":
-        if not 0 < size_wh[0] * size_wh[1] <= MOST_PIXELS:
+        if not 0 < size_wh[0] * size_wh[1] <= MAX_PIXELS:
             raise ValueError("a mask needs the file's imageWidth and imageHeight")
         canvas = Image.new("L", size_wh)
         canvas.paste(

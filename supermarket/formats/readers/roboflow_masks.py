@@ -7,15 +7,15 @@ from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.headers import headers_of
-from supermarket.formats.images import is_image_name
-from supermarket.formats.masks import MaskLegend
+from supermarket.formats.images.headers import headers_of
+from supermarket.formats.images.masks import MaskLegend
+from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.paths import SPLITS, split_named, walk
 from supermarket.formats.readers.base import Reader
+from supermarket.formats.readers.common.photo_labels import PhotoLabels, make_record
+from supermarket.formats.readers.common.text_files import ends_of, numbered_lines
 from supermarket.formats.records import Split
 from supermarket.formats.shapes import IGNORE_VALUE
-from supermarket.formats.sheets import Sheet, make_record
-from supermarket.formats.text_files import ends_of, numbered_lines
 
 _CLASS_TABLE, _MASK_END = "_classes.csv", "_mask.png"
 _VALUE_HEADING = "pixel value"
@@ -67,7 +67,7 @@ class RoboflowMaskReader(Reader):
     def read(self, split: str) -> Split:
         photos = self._photos[split]
         records = [
-            make_record(photos[index], header, Sheet(), {}, self.findings, self._masks.get(photos[index]))
+            make_record(photos[index], header, PhotoLabels(), {}, self.findings, self._masks.get(photos[index]))
             for index, header in headers_of(photos, split, self.findings)
         ]
         return Split(split, self.path, (), records)

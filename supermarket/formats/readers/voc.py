@@ -8,14 +8,14 @@ import numpy as np
 from supermarket.formats.findings import Findings
 from supermarket.formats.names import clean_name
 from supermarket.formats.prelabels import MARK, mark_of
+from supermarket.formats.readers.common.photo_labels import PhotoLabels, stated_size
+from supermarket.formats.readers.common.text_files import EntryPlaces, read_xml
 from supermarket.formats.shapes import Shape, box_shape, outlined_shape
-from supermarket.formats.sheets import Sheet, stated_size
-from supermarket.formats.text_files import EntryPlaces, read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_voc_sheet(path: Path, findings: Findings) -> Sheet | None:
+def read_voc_sheet(path: Path, findings: Findings) -> PhotoLabels | None:
     """``None`` for other XML. The file's ``filename`` and ``path`` go stale, so they are not read."""
     root = read_xml(path)
     if root.tag != "annotation":
@@ -37,7 +37,7 @@ def read_voc_sheet(path: Path, findings: Findings) -> Sheet | None:
     size = root.find("size")
     stated_wh = (0, 0) if size is None else stated_size(size.findtext("width"), size.findtext("height"), path)
     unreviewed = root.findtext(MARK) is not None and root.findtext(MARK) == mark_of(shapes)
-    return Sheet(path, shapes, place, stated_wh, unreviewed=unreviewed and root.get("verified") != "yes")
+    return PhotoLabels(path, shapes, place, stated_wh, unreviewed=unreviewed and root.get("verified") != "yes")
 
 
 def _shape_of(entry: Element, index: int) -> Shape:

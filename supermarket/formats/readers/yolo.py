@@ -10,16 +10,16 @@ import yaml
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
-from supermarket.formats.headers import headers_of
-from supermarket.formats.images import is_image_name
+from supermarket.formats.images.headers import headers_of
+from supermarket.formats.images.masks import MaskLegend
+from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.limits import read_limited
-from supermarket.formats.masks import MaskLegend
 from supermarket.formats.paths import SPELLINGS, SPLITS, absolute, split_in, walk, written_path
 from supermarket.formats.readers.base import Reader, unsplit_note
+from supermarket.formats.readers.common.photo_labels import PhotoLabels, make_record
+from supermarket.formats.readers.common.text_files import ends_of, numbered_lines
+from supermarket.formats.readers.common.yolo_labels import read_yolo_sheet
 from supermarket.formats.records import Split
-from supermarket.formats.sheets import Sheet, make_record
-from supermarket.formats.text_files import ends_of, numbered_lines
-from supermarket.formats.yolo_labels import read_yolo_sheet
 
 _NOTHING: tuple[object, ...] = ("", "~", "null", "None", [], None)
 
@@ -107,7 +107,9 @@ class YoloReader(Reader):
         for index, header in headers_of(images, split, self.findings):
             with self.findings.carrying_on():
                 file, mask = self._label_file_of(photos[index]), self._mask_of(photos[index])
-                sheet = read_yolo_sheet(file, self._names, self.findings, self._keypoint_values) if file else Sheet()
+                sheet = (
+                    read_yolo_sheet(file, self._names, self.findings, self._keypoint_values) if file else PhotoLabels()
+                )
                 records.append(
                     make_record(images[index], header, sheet, ids, self.findings, Path(mask) if mask else None)
                 )

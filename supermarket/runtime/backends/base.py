@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from supermarket.errors import UserError
-from supermarket.runtime.bundle import Bundle
-from supermarket.runtime.devices import cpu_features
+from supermarket.runtime.backends.devices import cpu_features
+from supermarket.runtime.bundles.bundle import Bundle
 
 FLOAT32, FLOAT16, BFLOAT16, INT8 = "float32", "float16", "bfloat16", "int8"
 

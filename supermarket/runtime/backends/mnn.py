@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from supermarket.runtime.backends.base import FLOAT16, FLOAT32, Runner, require
-from supermarket.runtime.bundle import INPUT
-from supermarket.runtime.devices import cpu_features
+from supermarket.runtime.backends.devices import cpu_features
+from supermarket.runtime.bundles.bundle import INPUT
 
 
 class MnnRunner(Runner):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from supermarket.runtime.backends.base import BFLOAT16, FLOAT16, FLOAT32, Runner, require
-from supermarket.runtime.devices import cpu_features
+from supermarket.runtime.backends.devices import cpu_features
 
 
 class NcnnRunner(Runner):

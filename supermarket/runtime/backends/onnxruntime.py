@@ -9,8 +9,8 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.runtime.backends.base import Runner, require
-from supermarket.runtime.bundle import INPUT
-from supermarket.runtime.devices import gpu_index
+from supermarket.runtime.backends.devices import gpu_index
+from supermarket.runtime.bundles.bundle import INPUT
 
 logger = logging.getLogger(__name__)
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

@@ -8,10 +8,10 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.runtime.backends.base import FLOAT16, FLOAT32, Runner, require
-from supermarket.runtime.bundle import INPUT
-from supermarket.runtime.devices import DeviceCache, gpu_index
-from supermarket.runtime.reference import Reference
-from supermarket.runtime.segmentation import TTA_SCALES
+from supermarket.runtime.backends.devices import DeviceCache, gpu_index
+from supermarket.runtime.bundles.bundle import INPUT
+from supermarket.runtime.bundles.reference import Reference
+from supermarket.runtime.predictors.segmentation import TTA_SCALES
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Writing and opening checkpoints, and starting from other weights."""

@@ -1,0 +1,89 @@
+"""The checkpoint format: tensors and plain values that describe a whole model."""
+
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.utils import apply_to
+
+from supermarket import __version__
+from supermarket.engine.tasks import task_of
+from supermarket.errors import UserError
+from supermarket.runtime.predictors.training_data import TrainingData
+from supermarket.runtime.processing.letterbox import PAD_VALUE
+from supermarket.runtime.processing.selection import BoxFilter
+from supermarket.support.files import replacing
+
+FORMAT, FORMAT_VERSION = "supermarket", 1
+
+
+@dataclass
+class Checkpoint:
+    """``model`` describes the network, anchors included. ``training`` is what a run needs to carry on.
+
+    ``origin`` has the ``run``, ``git_commit`` and ``data_fingerprint`` that made it. ``recipe`` says how it was
+    trained, as ``engine.recipe`` describes; an official file has none.
+    """
+
+    model: dict[str, Any]
+    state_dict: dict[str, torch.Tensor]
+    class_names: tuple[str, ...]
+    img_size: int
+    conf: float = BoxFilter.conf
+    trained_on: TrainingData = field(default_factory=TrainingData)
+    epoch: int = 0
+    training: dict[str, Any] | None = field(default=None, repr=False)
+    origin: dict[str, str] = field(default_factory=dict)
+    recipe: dict[str, Any] | None = field(default=None, repr=False)
+
+    def save(self, path: Path) -> None:
+        """Tensors are stored for the CPU, so that a plain ``torch.load`` opens the file on any machine."""
+        stored = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "task": task_of(self.model),
+            "class_names": list(self.class_names),
+            "model": self.model,
+            "state_dict": self.state_dict,
+            "preprocessing": {"img_size": self.img_size, "channel_order": "RGB", "pad_value": PAD_VALUE},
+            "conf": self.conf,
+            "data": self.trained_on.to_dict(),
+            "photo_digests": self.trained_on.photo_digests,
+            "epoch": self.epoch,
+            "training": self.training,
+            "origin": self.origin,
+            "recipe": self.recipe,
+        }
+        # In memory first, as PyTorch turns a full disk into an error that does not name it.
+        encoded = io.BytesIO()
+        torch.save(apply_to(stored, torch.is_tensor, torch.Tensor.cpu), encoded)
+        with replacing(path) as scratch:
+            scratch.write_bytes(encoded.getbuffer())
+            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(scratch)
+            if foreign:
+                raise UserError(
+                    f"{path} can hold only tensors and plain values, but a hook or config adds {foreign[0]}."
+                )
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], path: Path) -> "Checkpoint":
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format version {stored['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade supermarket."
+            )
+        return cls(
+            model=dict(stored["model"]),
+            state_dict=dict(stored["state_dict"]),
+            class_names=tuple(stored["class_names"]),
+            img_size=stored["preprocessing"]["img_size"],
+            conf=stored["conf"],
+            trained_on=TrainingData(**stored["data"], photo_digests=str(stored.get("photo_digests", ""))),
+            epoch=stored["epoch"],
+            training=stored["training"],
+            origin={str(key): str(value) for key, value in stored.get("origin", {}).items()},
+            recipe=None if stored.get("recipe") is None else dict(stored["recipe"]),
+        )

@@ -1,0 +1,52 @@
+"""Opening a model file."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mmengine.registry import DefaultScope
+
+from supermarket.engine.checkpoints.checkpoint import FORMAT, Checkpoint
+from supermarket.engine.checkpoints.description import check_description
+from supermarket.engine.checkpoints.official import convert_official, is_official
+from supermarket.engine.checkpoints.unpickling import read_tensors_and_values
+from supermarket.engine.tasks import HEADS, task_of
+from supermarket.errors import UserError
+from supermarket.formats.paths import absolute
+from supermarket.models import Segmentor, YOLOv5Detector
+from supermarket.registry import MODELS, SCOPE
+
+
+def read_checkpoint(location: str | PathLike[str]) -> Checkpoint:
+    """A supermarket checkpoint or an official YOLOv5 file. No code in it runs."""
+    path = absolute(location)
+    stored = read_tensors_and_values(path)
+    try:
+        if isinstance(stored, dict) and stored.get("format") == FORMAT:
+            checkpoint = Checkpoint.from_stored(stored, path)
+        elif isinstance(stored, dict) and is_official(stored):
+            checkpoint = convert_official(stored, path)
+        else:
+            raise UserError(f"{path} is neither a supermarket checkpoint nor a file from ultralytics/yolov5.")
+        check_description(checkpoint.model, path)
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged or incomplete ({type(error).__name__}: {error}).") from error
+    return checkpoint
+
+
+def build_network(description: dict[str, Any]) -> YOLOv5Detector | Segmentor:
+    """The described network, with new weights."""
+    with DefaultScope.overwrite_default_scope(SCOPE):
+        return MODELS.build(description)
+
+
+def build_model(checkpoint: Checkpoint, path: Path) -> YOLOv5Detector | Segmentor:
+    try:
+        model = build_network(checkpoint.model)
+        model.load_state_dict(checkpoint.state_dict)
+        if getattr(model, HEADS[task_of(checkpoint.model)]).num_classes != len(checkpoint.class_names):
+            raise ValueError("its head and its class names differ in number")
+    except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"{path} does not fit the model that it describes: {cause}") from error
+    return model.eval()

@@ -1,0 +1,1 @@
+"""From a config file to a config that mmengine's Runner can run."""

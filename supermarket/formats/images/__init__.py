@@ -1,0 +1,1 @@
+"""Reading photos and masks, and finding what is wrong with them."""

@@ -1,0 +1,169 @@
+"""The one image reader, so that pixels and labels agree everywhere."""
+
+import base64
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import cv2
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image
+
+from supermarket.errors import UserError
+from supermarket.formats.images.damage import check_coded_pixels
+from supermarket.formats.images.jpeg import JPEG_START, SHRINK_FACTORS, decode_jpeg, looks_complete
+from supermarket.formats.images.orientation import ImageHeader
+from supermarket.formats.limits import LABELME_FILE_MB, MAX_PIXELS
+from supermarket.formats.paths import walk
+from supermarket.formats.readers.common.text_files import read_json
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".heic", ".heif", ".hif", ".avif"),
+)
+# OpenCV has no decoder of the first, and not in every build one of the second.
+_DECODED_BY_PILLOW = ("HEIF", "AVIF")
+_DECODING_ERRORS = (cv2.error, EOFError, IndexError, OSError, RuntimeError, SyntaxError, ValueError)
+
+pi_heif.register_heif_opener()
+# Pillow's own limit is below a phone's largest photos. `open_image` holds ours.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", rf".*exceeds limit of {MAX_PIXELS} pixels", Image.DecompressionBombWarning)
+
+
+class UnreadableImageError(UserError):
+    def __init__(self, path: Path | str, cause: str | None = None) -> None:
+        super().__init__(f"Cannot read {path}: {cause or 'it is truncated, damaged or not an image'}.")
+
+
+def open_encoded(path: Path, buffering: int = -1) -> BinaryIO:
+    """An image's file or, for a labelme file, the image that it embeds."""
+    try:
+        if path.name.lower().endswith(".json"):
+            return io.BytesIO(base64.b64decode(read_json(path, LABELME_FILE_MB)["imageData"]))
+        return open(path, "rb", buffering)
+    except OSError as error:
+        raise UnreadableImageError(path, error.strerror) from error
+    except (UserError, LookupError, TypeError, ValueError) as error:
+        raise UnreadableImageError(path) from error
+
+
+def open_image(file: BinaryIO, path: Path) -> Image.Image:
+    """Read the header alone, and refuse what is too large to decode."""
+    too_large = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
+    try:
+        image = Image.open(file)
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(path, too_large) from error
+    except _DECODING_ERRORS as error:
+        raise UnreadableImageError(path) from error
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImageError(path, too_large)
+    return image
+
+
+def _header_of(image: Image.Image) -> ImageHeader:
+    # Both libraries always turn a TIFF upright by themselves. pi-heif does so for HEIC, and resets its EXIF.
+    if image.format == "TIFF" or "exif" not in image.info:
+        return ImageHeader(image.size)
+    try:
+        return ImageHeader.of(image.size, image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, struct.error):  # Damaged EXIF, which viewers pass over too.
+        return ImageHeader(image.size)
+
+
+def read_header(path: Path) -> ImageHeader:
+    with open_encoded(path) as file:
+        return _header_of(open_image(file, path))
+
+
+def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
+    """The upright BGR pixels of a file, on white where it is transparent. A damaged one is an error.
+
+    With ``shrink_up_to`` of 2 or more, a JPEG is decoded smaller and sooner.
+    """
+    with _loaded(path) as (image, encoded):
+        header = _header_of(image)
+        if encoded.startswith(JPEG_START):
+            factor = max(factor for factor in SHRINK_FACTORS if factor == 1 or factor <= shrink_up_to)
+            pixels = decode_jpeg(encoded, image.size, factor)
+        else:
+            check_coded_pixels(image, encoded)
+            pixels = _decoded(image, encoded)
+    # Turned by the header that labels are turned by: OpenCV's own reading of EXIF can differ from it.
+    return header.pixels_upright(pixels)
+
+
+def check_whole(path: Path) -> None:
+    """Raise if the image is truncated or damaged, at the least cost that its format allows."""
+    with _loaded(path) as (image, encoded):
+        if image.format == "PNG":  # Its checksums tell, with no decoding.
+            check_coded_pixels(image, encoded)
+        elif encoded.startswith(JPEG_START):
+            decode_jpeg(encoded, image.size, max(SHRINK_FACTORS))
+        else:
+            read_image(path)
+
+
+def check_not_cut_or_zeroed(path: Path) -> None:
+    """As ``check_whole``, and many times as fast: a JPEG with its end marker and no run of zeros is not decoded.
+
+    One that lacks a stretch in its middle passes, and is found when it is read.
+    """
+    with open_encoded(path, buffering=0) as file:
+        encoded = file.read()
+    if not looks_complete(encoded):
+        check_whole(path)
+
+
+@contextmanager
+def _loaded(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
+    """An image that is not yet decoded, and its bytes. Whatever fails in decoding it names the file."""
+    with open_encoded(path) as file:
+        image = open_image(file, path)
+        try:
+            file.seek(0)
+            yield image, file.read()
+        except _DECODING_ERRORS as error:
+            raise UnreadableImageError(path) from error
+
+
+def _decoded(image: Image.Image, encoded: bytes) -> np.ndarray:
+    if image.has_transparency_data:
+        return _on_white(image)
+    if image.format in _DECODED_BY_PILLOW:
+        return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+    pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise ValueError("OpenCV cannot decode it")
+    return pixels
+
+
+def _on_white(image: Image.Image) -> np.ndarray:
+    """BGR pixels as a viewer shows them. What lies under a cut-out's erased parts must not come back."""
+    if image.mode == "I;16":  # Pillow would clip these values, not scale them.
+        values = np.asarray(image)
+        grey = np.where(values == image.info["transparency"], 255, values >> 8)
+        return cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
+    cut_out, white = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    white.paste(cut_out, mask=cut_out)
+    return cv2.cvtColor(np.asarray(white), cv2.COLOR_RGB2BGR)
+
+
+def write_image(path: Path, image: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix, image)[1].tobytes())
+
+
+def is_image_name(name: str) -> bool:
+    return not name.startswith(".") and name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def images_under(folder: Path) -> Iterator[Path]:
+    return (parent / name for parent, names in walk(folder) for name in names if is_image_name(name))

@@ -1,0 +1,1 @@
+"""Keeping a dataset's training and validation photos apart."""

@@ -1,0 +1,1 @@
+"""Whole networks that find boxes."""

@@ -1,0 +1,1 @@
+"""The layers that turn feature maps into boxes or masks."""

@@ -1,0 +1,139 @@
+"""The detector's head: a 1x1 convolution per level, and its loss."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from supermarket.compat.upstream import BaseModule
+from supermarket.errors import UserError
+from supermarket.models.heads.anchors import COCO_ANCHORS
+from supermarket.models.losses.detection import aligned_iou
+from supermarket.registry import MODELS
+from supermarket.runtime.processing.selection import OBJECTNESS, BoxFilter, Candidates, decode
+
+FIRST_CLASS = OBJECTNESS + 1
+_LEVEL_WEIGHTS = {3: (4.0, 1.0, 0.4), 4: (4.0, 1.0, 0.25, 0.06)}
+_REFERENCE_STRIDE = 16
+
+
+def decode_boxes(logits: Tensor, cell_xy: Tensor, anchor_wh: Tensor, stride: Tensor | int) -> Tensor:
+    """The differentiable twin of ``runtime.decoding.decode``."""
+    doubled = logits.sigmoid() * 2
+    centre = (doubled[..., :2] - 0.5 + cell_xy) * stride
+    half_size = doubled[..., 2:].square() * anchor_wh / 2
+    return torch.cat([centre - half_size, centre + half_size], dim=-1)
+
+
+def _build_if_given(part: Mapping[str, Any] | None) -> Any:
+    return MODELS.build(part) if part else None
+
+
+@MODELS.register_module()
+class YOLOv5Head(BaseModule):
+    """Each loss is a sum over the batch's positives count, so no weight depends on image size or class count.
+
+    ``anchors`` holds each level's ``(width, height)`` pairs, in pixels. ``level_weights`` weigh each level's mean
+    objectness loss. The losses and the assigner are needed only for training.
+    """
+
+    anchors: Tensor
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        strides: Sequence[int],
+        num_classes: int | None,
+        anchors: Sequence[Sequence[Sequence[float]]] | None = None,
+        level_weights: Sequence[float] | None = None,
+        assigner: Mapping[str, Any] | None = None,
+        loss_bbox: Mapping[str, Any] | None = None,
+        loss_obj: Mapping[str, Any] | None = None,
+        loss_cls: Mapping[str, Any] | None = None,
+        init_cfg: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(init_cfg)
+        if num_classes is None:
+            raise UserError(
+                "model.bbox_head.num_classes is not set. Set it, or let supermarket.engine.prepare_config(cfg) "
+                "take it from the data."
+            )
+        self.num_classes, self.strides = num_classes, tuple(strides)
+        self.register_buffer("anchors", torch.tensor(anchors or COCO_ANCHORS, dtype=torch.float32), persistent=False)
+        if self.anchors.shape[::2] != (len(strides), 2) or not (self.anchors > 0).all():
+            raise UserError(
+                f"anchors needs a list of positive (width, height) pairs for each of {len(strides)} levels."
+            )
+        self.level_weights = level_weights or _LEVEL_WEIGHTS.get(len(strides), (1.0,) * len(strides))
+        self.row_length = FIRST_CLASS + num_classes
+        self.convs = nn.ModuleList(
+            nn.Conv2d(width, self.anchors.shape[1] * self.row_length, 1) for width in in_channels
+        )
+        self.assigner, self.loss_bbox, self.loss_obj, self.loss_cls = (
+            _build_if_given(part) for part in (assigner, loss_bbox, loss_obj, loss_cls)
+        )
+        self._start_from_priors()
+
+    @torch.no_grad()
+    def _start_from_priors(self) -> None:
+        """Bias towards few objects and even classes, so that early steps are not spent on the background."""
+        for conv, stride in zip(self.convs, self.strides, strict=True):
+            bias = conv.get_parameter("bias").view(-1, self.row_length)
+            bias[:, :OBJECTNESS] = 0
+            bias[:, OBJECTNESS] = math.log(0.005 * (stride / _REFERENCE_STRIDE) ** 2)
+            bias[:, FIRST_CLASS:] = -math.log(max(self.num_classes - 1, 0.05))
+
+    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Logits per level, as ``(batch, anchors * (5 + classes), height, width)``."""
+        return tuple(conv(features[level]) for level, conv in enumerate(self.convs))
+
+    def _rows(self, logits: Tensor) -> Tensor:
+        return logits.permute(0, 2, 3, 1).reshape(len(logits), -1, self.row_length)
+
+    def _input_wh(self, outputs: Sequence[Tensor]) -> tuple[int, int]:
+        return outputs[0].shape[3] * self.strides[0], outputs[0].shape[2] * self.strides[0]
+
+    def loss(self, outputs: Sequence[Tensor], targets: Tensor) -> dict[str, Tensor]:
+        """``targets`` has a row per labelled box: image index, class id, ``x0, y0, x1, y1``."""
+        box, level, anchor, cell_xy = self.assigner(targets[:, 2:], self.anchors, self.strides, self._input_wh(outputs))
+        rows = torch.cat([self._rows(logits) for logits in outputs], dim=1)
+        images, rows_per_image = rows.shape[:2]
+        sizes = level.new_tensor([logits[0].numel() // self.row_length for logits in outputs])
+        columns = level.new_tensor([logits.shape[3] for logits in outputs])
+        image, class_id, true_boxes = targets[box, 0].long(), targets[box, 1].long(), targets[box, 2:]
+        within_level = (cell_xy[:, 1] * columns[level] + cell_xy[:, 0]) * self.anchors.shape[1] + anchor
+        index = image * rows_per_image + (sizes.cumsum(0) - sizes)[level] + within_level
+
+        rows = rows.flatten(0, 1)
+        positives, objectness = rows.index_select(0, index).float(), rows[:, OBJECTNESS].float()
+        strides = targets.new_tensor(self.strides)
+        boxes = decode_boxes(positives[:, :OBJECTNESS], cell_xy, self.anchors[level, anchor], strides[level, None])
+        iou = aligned_iou(boxes.detach(), true_boxes)
+        true_objectness = torch.zeros_like(objectness).scatter_reduce_(0, index, iou, "amax")
+        # A level's weight applies to its mean, and a level of twice the stride has a quarter of the cells.
+        cell_weights = targets.new_tensor(self.level_weights) * (strides / _REFERENCE_STRIDE) ** 2
+        true_classes = torch.zeros_like(positives[:, FIRST_CLASS:]).scatter_(1, class_id[:, None], 1)
+        count = max(len(index), images)
+        return {
+            "loss_bbox": self.loss_bbox(boxes, true_boxes, avg_factor=count),
+            "loss_obj": self.loss_obj(
+                objectness, true_objectness, cell_weights.repeat_interleave(sizes).repeat(images), avg_factor=count
+            ),
+            "loss_cls": self.loss_cls(positives[:, FIRST_CLASS:], true_classes, avg_factor=count),
+        }
+
+    def candidates(self, outputs: Sequence[Tensor], box_filter: BoxFilter) -> list[Candidates]:
+        """Each image's decoded rows whose objectness could pass ``box_filter``. Only those leave the device."""
+        rows = torch.cat([self._rows(logits.detach()) for logits in outputs], dim=1)
+        passing = rows[..., OBJECTNESS].float() >= box_filter.min_objectness_logit
+        image, row = (index.cpu().numpy() for index in passing.nonzero(as_tuple=True))
+        logits = rows[passing].float().cpu().numpy()
+        ends = np.searchsorted(image, np.arange(1, len(rows)))
+        anchors = self.anchors.cpu().numpy()
+        return [
+            decode(image_logits, image_rows, self._input_wh(outputs), anchors, self.strides)
+            for image_logits, image_rows in zip(np.split(logits, ends), np.split(row, ends), strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Whole networks that give each pixel a class."""

@@ -1,0 +1,130 @@
+"""An encoder and a decode head, as UNet and FCN both are."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.structures import PixelData
+from mmseg.registry import MODELS as MMSEG_MODELS
+from mmseg.registry import TASK_UTILS as MMSEG_TASK_UTILS
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
+
+import supermarket.models.losses.segmentation  # noqa: F401
+from supermarket.compat.upstream import BaseSegmentor
+from supermarket.errors import UserError
+from supermarket.formats.shapes import IGNORE_VALUE
+from supermarket.models.heads.decode_heads import PyramidHead
+from supermarket.models.utils.int8 import Int8Simulation
+from supermarket.models.utils.narrowing import Widths, narrow
+from supermarket.models.utils.probing import PROBE_SIZE, probe
+from supermarket.registry import MODELS, PIXEL_LOSSES, import_model_zoos
+from supermarket.runtime.predictors.segmentation import mask_of_logits
+from supermarket.runtime.processing.letterbox import Letterbox
+
+
+def _class_of(kind: str | type) -> Any:
+    """A bare name means mmseg's part here, where in a detector it would mean mmdet's."""
+    if not isinstance(kind, str):
+        return kind
+    if kind not in PIXEL_LOSSES.module_dict and kind not in MODELS.module_dict and "." not in kind:
+        import_model_zoos()
+    found = (registry.module_dict.get(kind) for registry in (PIXEL_LOSSES, MODELS, MMSEG_MODELS))
+    return next(filter(None, found), None) or MODELS.get(kind) or kind
+
+
+def _build(part: Mapping[str, Any], **measured: Any) -> Any:
+    return MODELS.build({**measured, **part, "type": _class_of(part["type"])})
+
+
+@MODELS.register_module()
+class Segmentor(BaseSegmentor):
+    """Any backbone under any mmseg decode head, for images of any size. Channels and strides are measured.
+
+    ``decode_head.loss_decode`` holds the losses, as a list or by name; they are summed. ``decode_head.sampler``
+    chooses the pixels that they count. ``pruned_widths`` and ``int8`` are written by compression.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any],
+        decode_head: Mapping[str, Any],
+        data_preprocessor: Mapping[str, Any] | None = None,
+        init_cfg: dict[str, Any] | None = None,
+        pruned_widths: Widths | None = None,
+        int8: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(MODELS.build(data_preprocessor or {"type": "ImagePreprocessor"}), init_cfg)
+        head = dict(decode_head)
+        if head.get("num_classes") is None:
+            raise UserError(
+                "model.decode_head.num_classes is not set. Set it, or let supermarket.engine.prepare_config(cfg) "
+                "take it from the data."
+            )
+        self.num_classes: int = head["num_classes"]
+        self.backbone = _build(backbone)
+        features = probe(self.backbone)
+        self.stride: int = PROBE_SIZE // min(feature.shape[2] for feature in features)
+        widths, levels, kind = [feature.shape[1] for feature in features], head.get("in_index", -1), head["type"]
+        if isinstance(_class_of(kind), type) and issubclass(_class_of(kind), PyramidHead):
+            levels = range(len(widths))
+        losses, sampler = head.pop("loss_decode", ()), head.pop("sampler", None)
+        in_channels = widths[levels] if isinstance(levels, int) else [widths[level] for level in levels]
+        self.decode_head = _build(head, in_channels=in_channels, loss_decode=[])
+        if sampler is not None:
+            # The head itself would look a bare name up among this package's parts, and not find mmseg's.
+            sampler_class = MMSEG_TASK_UTILS.module_dict.get(sampler["type"], sampler["type"])
+            self.decode_head.sampler = MMSEG_TASK_UTILS.build(
+                {**sampler, "type": sampler_class, "context": self.decode_head}
+            )
+        if isinstance(losses, Mapping):
+            losses = [losses] if "type" in losses else losses.values()
+        self.decode_head.loss_decode.extend(_build(loss) for loss in losses if loss is not None)
+        narrow(self, pruned_widths or {})
+        self.int8 = Int8Simulation(self, **int8) if int8 else None
+        # BaseModel.to does not take a memory format alone.
+        nn.Module.to(self, memory_format=torch.channels_last)
+
+    def extract_feat(self, inputs: Tensor) -> Sequence[Tensor]:
+        return self.backbone(inputs)
+
+    def raw_outputs(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        """Logits at the head's own stride, for inputs whose size ``stride`` divides. This is what gets deployed."""
+        return (self.decode_head(self.extract_feat(inputs)),)
+
+    def encode_decode(self, inputs: Tensor, batch_data_samples: object = None) -> Tensor:
+        """Logits for every pixel, for inputs of any size."""
+        height, width = inputs.shape[2:]
+        margins = (0, -width % self.stride, 0, -height % self.stride)
+        padded = pad(inputs, margins, "replicate") if any(margins) else inputs
+        # With so few channels, resizing and softmax are several times faster plane by plane than channels-last.
+        logits = self.raw_outputs(padded)[0].float().contiguous()
+        return interpolate(logits, padded.shape[2:], mode="bilinear")[:, :, :height, :width]
+
+    def _forward(self, inputs: Tensor, data_samples: object = None) -> Tensor:
+        return self.encode_decode(inputs)
+
+    def loss(self, inputs: Tensor, data_samples: Tensor | Sequence[SegDataSample]) -> dict[str, Tensor]:
+        """Labels come as mmseg's data samples or, cheaper to pass around, as one tensor of masks."""
+        if not isinstance(data_samples, Tensor):
+            data_samples = torch.cat([sample.gt_sem_seg.data for sample in data_samples])
+        logits, masks = self.encode_decode(inputs), data_samples.long()
+        losses: dict[str, Any] = defaultdict(float)
+        with torch.autocast(inputs.device.type, enabled=False):
+            sampler = self.decode_head.sampler
+            sampled = {} if sampler is None else {"weight": sampler.sample(logits, masks[:, None])}
+            for loss in self.decode_head.loss_decode:
+                name = getattr(loss, "loss_name", "loss_other")
+                losses[name] += loss(logits, masks, ignore_index=IGNORE_VALUE, **sampled)
+        return dict(losses)
+
+    def predict(self, inputs: Tensor, data_samples: list[SegDataSample] | None = None) -> list[SegDataSample]:
+        """Add ``pred_sem_seg``. A sample's ``letterbox`` takes it to its photo's size."""
+        samples = data_samples or [SegDataSample() for _ in inputs]
+        unchanged = Letterbox(*[(inputs.shape[3], inputs.shape[2])] * 3)
+        for sample, logits in zip(samples, self.encode_decode(inputs).detach().cpu().numpy(), strict=True):
+            mask = mask_of_logits(logits, sample.get("letterbox", unchanged))
+            sample.pred_sem_seg = PixelData(data=torch.from_numpy(mask)[None])
+        return samples

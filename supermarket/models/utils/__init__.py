@@ -1,0 +1,1 @@
+"""Measuring and changing a built network."""

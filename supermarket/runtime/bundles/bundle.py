@@ -1,0 +1,192 @@
+"""The bundle format: a back end's files and ``bundle.json``, side by side."""
+
+import contextlib
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from supermarket import __version__
+from supermarket.errors import UserError
+from supermarket.formats.limits import read_limited
+from supermarket.runtime.predictors.base import check_img_size
+from supermarket.runtime.predictors.training_data import TrainingData
+from supermarket.runtime.processing.letterbox import PAD_VALUE
+from supermarket.runtime.processing.selection import BoxFilter
+from supermarket.support.files import remove, replacing, sha256_of, write_json
+
+FORMAT, FORMAT_VERSION = "supermarket-bundle", 1
+MANIFEST = "bundle.json"
+INPUT, LOGITS, DETECTIONS = "images", "logits", "detections"
+
+
+def is_bundle(path: Path) -> bool:
+    return path.is_dir() or path.name == MANIFEST
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    """``files`` maps a role, such as ``model``, to its ``name`` and ``sha256``. A segmentor has no ``box_filter``.
+
+    Without ``input_wh``, the graph takes any size that ``stride`` divides.
+    """
+
+    folder: Path
+    backend: str
+    class_names: tuple[str, ...]
+    img_size: int
+    stride: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    input_wh: tuple[int, int] | None
+    batch_size: int
+    outputs: tuple[str, ...]
+    weights_precision: str
+    trained_on: TrainingData
+    source: dict[str, Any]
+    box_filter: BoxFilter | None = None
+    anchors: list[Any] = field(default_factory=list)
+    strides: tuple[int, ...] = ()
+    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    parity: dict[str, Any] = field(default_factory=dict)
+    int8_layers: tuple[str, ...] = ()
+    float_layers: tuple[str, ...] = ()
+
+    def path(self, role: str) -> Path:
+        return self.folder / self.files[role]["name"]
+
+    def padded(self, side: int) -> int:
+        return side + -side % self.stride
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in [self.folder / MANIFEST, *map(self.path, self.files)])
+
+    def copied_to(self, folder: Path) -> "Bundle":
+        """Files are named by their contents, so writing ``bundle.json`` replaces an earlier bundle in one step."""
+        earlier, names = files_listed_in(folder), {file["name"] for file in self.files.values()}
+        try:
+            for name in names:
+                with replacing(folder / name) as scratch:
+                    shutil.copyfile(self.folder / name, scratch)
+            write_json(folder / MANIFEST, self.to_dict())
+        finally:
+            for name in (earlier | names) - files_listed_in(folder):
+                remove(folder / name)
+        return replace(self, folder=folder)
+
+    def _network_sha256(self) -> str:
+        """Covers what is tied to the weights. Class names and the host's thresholds are the user's to edit."""
+        in_graph = (
+            self.box_filter
+            and DETECTIONS in self.outputs
+            and [getattr(self.box_filter, name) for name in BoxFilter.SETTINGS]
+        )
+        tied = (
+            len(self.class_names),
+            in_graph or None,
+            self.stride,
+            self.mean,
+            self.std,
+            self.input_wh,
+            self.outputs,
+            self.anchors,
+        )
+        return hashlib.sha256(json.dumps([*tied, self.strides, sorted(self.files)]).encode()).hexdigest()
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "task": "detection" if self.box_filter else "segmentation",
+            "backend": self.backend,
+            "precision": self.weights_precision,
+            "class_names": self.class_names,
+            "preprocessing": {
+                **{name: getattr(self, name) for name in ("img_size", "stride", "mean", "std")},
+                "channel_order": "RGB",
+                "pad_value": PAD_VALUE,
+            },
+            "input": {"name": INPUT, "size_wh": self.input_wh, "batch_size": self.batch_size},
+            "outputs": self.outputs,
+            "files": self.files,
+            "network_sha256": self._network_sha256(),
+            "source": {**self.source, "data": self.trained_on.to_dict()},
+            "parity": self.parity,
+            "photo_digests": self.trained_on.photo_digests,
+        }
+        if self.int8_layers:
+            stored.update(int8_layers=self.int8_layers, float_layers=self.float_layers)
+        if self.box_filter:
+            thresholds = {name: getattr(self.box_filter, name) for name in BoxFilter.SETTINGS}
+            stored.update(anchors=self.anchors, strides=self.strides, thresholds=thresholds)
+        return stored
+
+    @classmethod
+    def read(cls, location: Path) -> "Bundle":
+        """Open a bundle's folder or its ``bundle.json``, and check every file against its hash."""
+        folder = location if location.is_dir() else location.parent
+        manifest = folder / MANIFEST
+        if not manifest.is_file():
+            checkpoint = f" For the checkpoint, give {folder / 'best.pth'}." * (folder / "best.pth").exists()
+            raise UserError(f"{folder} is not a bundle: it has no {MANIFEST}.{checkpoint}")
+        try:
+            stored = json.loads(read_limited(manifest))
+            bundle = cls._from_dict(stored, folder)
+            if stored["network_sha256"] != bundle._network_sha256():
+                raise ValueError("what it says of the network has changed since the export")
+            for role, file in bundle.files.items():
+                if Path(file["name"]).name != file["name"] or not bundle.path(role).is_file():
+                    raise UserError(f"The bundle {folder} lacks {file['name']}. Copy the whole folder again.")
+                if sha256_of(bundle.path(role)) != file["sha256"]:
+                    raise UserError(
+                        f"{bundle.path(role)} is damaged: it differs from its hash. Copy or deploy it again."
+                    )
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise UserError(f"{manifest} is damaged or incomplete ({type(error).__name__}: {error}).") from error
+        return bundle
+
+    @classmethod
+    def _from_dict(cls, stored: dict[str, Any], folder: Path) -> "Bundle":
+        if stored["format"] != FORMAT:
+            raise UserError(f"{folder / MANIFEST} is not from supermarket.")
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"The bundle {folder} has format version {stored['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade supermarket."
+            )
+        preprocessing, size_wh, source = stored["preprocessing"], stored["input"]["size_wh"], dict(stored["source"])
+        detector = {}
+        if stored["task"] != "segmentation":
+            detector = {"anchors": stored["anchors"], "strides": tuple(stored["strides"])}
+            detector["box_filter"] = BoxFilter(**stored["thresholds"])
+        return cls(
+            folder=folder,
+            backend=stored["backend"],
+            class_names=tuple(map(str, stored["class_names"])),
+            img_size=check_img_size(preprocessing["img_size"]),
+            stride=preprocessing["stride"],
+            mean=tuple(preprocessing["mean"]),
+            std=tuple(preprocessing["std"]),
+            input_wh=(size_wh[0], size_wh[1]) if size_wh else None,
+            batch_size=stored["input"]["batch_size"],
+            outputs=tuple(stored["outputs"]),
+            weights_precision=stored["precision"],
+            trained_on=TrainingData(**source.pop("data"), photo_digests=str(stored.get("photo_digests", ""))),
+            source=source,
+            files=stored["files"],
+            parity=stored["parity"],
+            int8_layers=tuple(stored.get("int8_layers", ())),
+            float_layers=tuple(stored.get("float_layers", ())),
+            **detector,
+        )
+
+
+def files_listed_in(folder: Path) -> set[str]:
+    """The names of the files that a folder's ``bundle.json`` lists, if it has one that can be read."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        return {Path(file["name"]).name for file in json.loads((folder / MANIFEST).read_bytes())["files"].values()}
+    return set()

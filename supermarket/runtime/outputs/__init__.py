@@ -1,0 +1,1 @@
+"""What ``predict`` draws and writes."""

@@ -1,0 +1,1 @@
+"""The objects that ``supermarket.load`` returns, and their results."""

@@ -1,0 +1,1 @@
+"""The steps before and after a network: letterbox, tiles and NMS."""

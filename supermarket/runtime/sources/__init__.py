@@ -1,0 +1,1 @@
+"""Where photos and frames come from: files, videos, cameras and streams."""

@@ -1,0 +1,1 @@
+"""Files, progress, messages, threads and memory: what every layer needs."""
