@@ -10,7 +10,15 @@ from support import write_photo
 
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
-from supermarket.formats.images.reading import check_whole, images_under, read_header, read_image
+from supermarket.formats.images.reading import (
+    check_whole,
+    decode_image,
+    encode_image,
+    from_pillow,
+    images_under,
+    read_header,
+    read_image,
+)
 
 MEDIA = Path(__file__).with_name("media")
 
@@ -137,3 +145,46 @@ def test_a_soft_edge_is_blended_and_a_heic_cut_out_is_on_white(tmp_path):
     Image.new("RGBA", (4, 4), (255, 0, 55, 51)).save(tmp_path / "a.png")
     assert read_image(tmp_path / "a.png")[0, 0].tolist() == [215, 204, 255]
     np.testing.assert_allclose(read_image(MEDIA / "cut_out.heic")[30, [10, 80]], [[0, 200, 0], [255] * 3], atol=3)
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize(
+    ("suffix", "mode"),
+    [(".jpg", "RGB"), (".jpg", "L"), (".tif", "RGB"), (".webp", "RGBA")]
+    + [(".png", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")],
+)
+def test_bytes_and_pillow_images_give_the_pixels_of_their_file(tmp_path, suffix, mode, orientation):
+    values = np.random.default_rng(0).integers(0, 256, (24, 40, 4), np.uint8)
+    image = (
+        Image.fromarray(values[..., 0] * np.uint16(257)) if mode == "I;16" else Image.fromarray(values).convert(mode)
+    )
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image.save(path := tmp_path / f"photo{suffix}", exif=exif)
+    expected = read_image(path)
+    assert np.array_equal(decode_image(path.read_bytes(), "upload"), expected)
+    with Image.open(path) as opened:
+        assert np.array_equal(from_pillow(opened), expected)
+        assert np.array_equal(from_pillow(opened.copy()), expected)
+        assert np.array_equal(from_pillow(ImageOps.exif_transpose(opened)), expected)
+
+
+@pytest.mark.parametrize("mode", Image.MODES)
+def test_a_pillow_image_of_every_mode_is_taken(mode):
+    pixels = from_pillow(Image.new(mode, (5, 3)))
+    assert (pixels.shape, pixels.dtype) == ((3, 5, 3), np.uint8)
+
+
+def test_cut_bytes_and_closed_pillow_images_are_named(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    assert np.array_equal(decode_image(encode_image(pixels, ".png"), "upload"), pixels)
+    encoded = encode_image(pixels, ".jpg", jpeg_quality=80)
+    assert len(encoded) < len(encode_image(pixels, ".jpg"))
+    for cut in (b"", encoded[:-500]):
+        with pytest.raises(UserError, match="Cannot read upload"):
+            decode_image(cut, "upload")
+    (tmp_path / "photo.jpg").write_bytes(encoded)
+    with Image.open(tmp_path / "photo.jpg") as closed:
+        pass
+    with pytest.raises(UserError, match=r"photo\.jpg.*closed"):
+        from_pillow(closed)

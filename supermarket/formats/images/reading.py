@@ -29,6 +29,7 @@ IMAGE_SUFFIXES = (
 # OpenCV has no decoder of the first, and not in every build one of the second.
 _DECODED_BY_PILLOW = ("HEIF", "AVIF")
 _DECODING_ERRORS = (cv2.error, EOFError, IndexError, OSError, RuntimeError, SyntaxError, ValueError)
+_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 pi_heif.register_heif_opener()
 # Pillow's own limit is below a phone's largest photos. `open_image` holds ours.
@@ -54,17 +55,16 @@ def open_encoded(path: Path, buffering: int = -1) -> BinaryIO:
         raise UnreadableImageError(path) from error
 
 
-def open_image(file: BinaryIO, path: Path) -> Image.Image:
+def open_image(file: BinaryIO, path: Path | str) -> Image.Image:
     """Read the header alone, and refuse what is too large to decode."""
-    too_large = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         image = Image.open(file)
     except Image.DecompressionBombError as error:
-        raise UnreadableImageError(path, too_large) from error
+        raise UnreadableImageError(path, _TOO_LARGE) from error
     except _DECODING_ERRORS as error:
         raise UnreadableImageError(path) from error
     if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImageError(path, too_large)
+        raise UnreadableImageError(path, _TOO_LARGE)
     return image
 
 
@@ -88,7 +88,35 @@ def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
 
     With ``shrink_up_to`` of 2 or more, a JPEG is decoded smaller and sooner.
     """
-    with _loaded(path) as (image, encoded):
+    with open_encoded(path) as file:
+        return _upright_pixels(file, path, shrink_up_to)
+
+
+def decode_image(encoded: bytes, name: str) -> np.ndarray:
+    """The pixels that ``read_image`` gives for a file with these bytes. ``name`` stands for it in an error."""
+    return _upright_pixels(io.BytesIO(encoded), name)
+
+
+def from_pillow(image: Image.Image) -> np.ndarray:
+    """A Pillow image of any mode as upright (height, width, 3) uint8 BGR pixels, on white where it is transparent.
+
+    The image is left as it is. Raises ``UnreadableImageError`` if it is too large, or its file is cut or closed.
+    """
+    name = getattr(image, "filename", "") or "the Pillow image"
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImageError(name, _TOO_LARGE)
+    if image.width == 0 or image.height == 0:
+        raise UnreadableImageError(name, "it has no pixels")
+    header = _header_of(image)
+    try:
+        image.load()
+    except (*_DECODING_ERRORS, AssertionError, AttributeError) as error:  # Pillow has no one error for a closed file.
+        raise UnreadableImageError(name, "its file is truncated, damaged or already closed") from error
+    return header.pixels_upright(_pillow_to_bgr(image))
+
+
+def _upright_pixels(file: BinaryIO, name: Path | str, shrink_up_to: float = 1) -> np.ndarray:
+    with _loaded(file, name) as (image, encoded):
         header = _header_of(image)
         if encoded.startswith(JPEG_START):
             factor = max(factor for factor in SHRINK_FACTORS if factor == 1 or factor <= shrink_up_to)
@@ -102,7 +130,7 @@ def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
 
 def check_whole(path: Path) -> None:
     """Raise if the image is truncated or damaged, at the least cost that its format allows."""
-    with _loaded(path) as (image, encoded):
+    with open_encoded(path) as file, _loaded(file, path) as (image, encoded):
         if image.format == "PNG":  # Its checksums tell, with no decoding.
             check_coded_pixels(image, encoded)
         elif encoded.startswith(JPEG_START):
@@ -123,42 +151,66 @@ def check_not_cut_or_zeroed(path: Path) -> None:
 
 
 @contextmanager
-def _loaded(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
+def _loaded(file: BinaryIO, name: Path | str) -> Iterator[tuple[Image.Image, bytes]]:
     """An image that is not yet decoded, and its bytes. Whatever fails in decoding it names the file."""
-    with open_encoded(path) as file:
-        image = open_image(file, path)
-        try:
-            file.seek(0)
-            yield image, file.read()
-        except _DECODING_ERRORS as error:
-            raise UnreadableImageError(path) from error
+    image = open_image(file, name)
+    try:
+        file.seek(0)
+        yield image, file.read()
+    except _DECODING_ERRORS as error:
+        raise UnreadableImageError(name) from error
 
 
 def _decoded(image: Image.Image, encoded: bytes) -> np.ndarray:
-    if image.has_transparency_data:
-        return _on_white(image)
-    if image.format in _DECODED_BY_PILLOW:
-        return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+    if image.has_transparency_data or image.format in _DECODED_BY_PILLOW:
+        return _pillow_to_bgr(image)
     pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:
         raise ValueError("OpenCV cannot decode it")
     return pixels
 
 
-def _on_white(image: Image.Image) -> np.ndarray:
-    """BGR pixels as a viewer shows them. What lies under a cut-out's erased parts must not come back."""
-    if image.mode == "I;16":  # Pillow would clip these values, not scale them.
-        values = np.asarray(image)
-        grey = np.where(values == image.info["transparency"], 255, values >> 8)
-        return cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
-    cut_out, white = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-    white.paste(cut_out, mask=cut_out)
-    return cv2.cvtColor(np.asarray(white), cv2.COLOR_RGB2BGR)
+def _pillow_to_bgr(image: Image.Image) -> np.ndarray:
+    """The stored BGR pixels as a viewer shows them. What lies under a cut-out's erased parts must not come back."""
+    if image.mode.startswith("I"):
+        return cv2.cvtColor(_grey_in_8_bits(image), cv2.COLOR_GRAY2BGR)
+    if image.mode == "La":  # Pillow converts this mode to no other.
+        image = image.convert("LA")
+    if image.has_transparency_data:
+        cut_out = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(cut_out, mask=cut_out)
+    elif image.mode != "RGB":
+        image = image.convert("RGB")
+    return cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+
+
+def _grey_in_8_bits(image: Image.Image) -> np.ndarray:
+    """The (height, width) uint8 values of an image of integers. Pillow would clip 16 bits, not scale them."""
+    values = np.asarray(image)
+    # Mode "I" does not say how many of its 32 bits are used.
+    has_16_bits = image.mode != "I" or values.max() > 255
+    grey = values >> 8 if has_16_bits else values
+    if "transparency" in image.info:
+        grey = np.where(values == image.info["transparency"], 255, grey)
+    return grey.clip(0, 255).astype(np.uint8)
+
+
+def encode_image(image: np.ndarray, suffix: str, jpeg_quality: int | None = None) -> bytes:
+    """The bytes of a file, of the format that ``suffix`` (such as ".png") names, with these uint8 BGR or grey pixels.
+
+    ``jpeg_quality`` is from 0 to 100, and 95 unless it is given.
+    """
+    settings = [] if jpeg_quality is None else [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality]
+    is_encoded, encoded = cv2.imencode(suffix, image, settings)
+    if not is_encoded:
+        raise UserError(f"A picture of {image.shape[1]}x{image.shape[0]} pixels cannot be saved as {suffix}.")
+    return encoded.tobytes()
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(path.suffix, image)[1].tobytes())
+    path.write_bytes(encode_image(image, path.suffix))
 
 
 def is_image_name(name: str) -> bool:

@@ -1,12 +1,12 @@
 """OpenVINO, on the CPU."""
 
-import sys
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from supermarket.runtime.backends.base import BFLOAT16, FLOAT16, FLOAT32, INT8, Runner, require
+from supermarket.support.imports import standing_in
 
 _HINTS = {FLOAT32: "f32", FLOAT16: "f16", BFLOAT16: "bf16", INT8: "f32"}
 # A model compiled for one shape is faster, and a camera gives only one. Further shapes share a model.
@@ -17,8 +17,8 @@ class OpenVinoRunner(Runner):
     @classmethod
     def library(cls) -> Any:
         # Importing OpenVINO reports usage, unless its telemetry package cannot be imported.
-        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-        return require("openvino", "openvino")
+        with standing_in("openvino_telemetry", None):
+            return require("openvino", "openvino")
 
     @classmethod
     @cache
