@@ -4,15 +4,19 @@ import logging
 import os
 import signal
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
 from supermarket.errors import UserError
+
+if TYPE_CHECKING:
+    from supermarket.runtime import Predictor
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket predict`` to ``parser``."""
     parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument(
         "sources", nargs="+", metavar="source", help="a photo, video, folder, glob, .txt list, camera number or URL"
@@ -28,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def add_box_arguments(parser: ArgumentParser) -> None:
-    """The options that decide which of a detector's boxes are kept."""
+    """Add the options that decide which of a detector's boxes are kept."""
     parser.add_argument("--conf", type=float, metavar="X", help="least score; default: the model's own")
     parser.add_argument("--iou", type=float, metavar="X", help="overlap above which the weaker box goes (0.5)")
     parser.add_argument("--class-aware", action="store_true", default=None, help="boxes compete only within a class")
@@ -36,16 +40,32 @@ def add_box_arguments(parser: ArgumentParser) -> None:
 
 
 def box_settings(arguments: Namespace) -> dict[str, Any]:
-    """Those options, as ``supermarket.load`` takes them."""
+    """The values of ``add_box_arguments``' options, by the names that ``supermarket.load`` takes."""
     return {name: getattr(arguments, name) for name in ("conf", "iou", "max_boxes", "class_aware")}
 
 
+def _folders_to_write(predictor: "Predictor[Any]", arguments: Namespace) -> list[str]:
+    from supermarket.runtime.predictors.result import CROPS, LABELS, PICTURES
+
+    folders = [] if arguments.no_images else [PICTURES]
+    folders += predictor.result_folders
+    requests = [("--save-txt", LABELS, arguments.save_txt), ("--save-crops", CROPS, arguments.save_crops)]
+    for option, folder, is_wanted in requests:
+        if not is_wanted:
+            continue
+        if folder not in predictor.optional_folders:
+            raise UserError(f"{option} is for a detector's boxes, and this model gives none.")
+        folders.append(folder)
+    return folders
+
+
 def run(arguments: Namespace) -> None:
+    """Predict the sources into ``--out``. Raises ``UserError`` at the end if some could not be read."""
     from supermarket.formats.paths import absolute
     from supermarket.formats.results import results_in
-    from supermarket.runtime import DetectionPredictor
-    from supermarket.runtime.outputs import writer as outputs
     from supermarket.runtime.outputs.batch_prediction import predict_sources
+    from supermarket.runtime.outputs.writer import PREDICTIONS_FILE
+    from supermarket.runtime.predictors.result import FOLDERS
     from supermarket.runtime.sources.finding import find_sources
 
     out = absolute(arguments.out)
@@ -54,26 +74,18 @@ def run(arguments: Namespace) -> None:
     earlier = results_in(out, os.listdir(out)) if out.is_dir() else set()
     sources = find_sources(arguments.sources, [out / name for name in earlier], with_videos=True)
     predictor, _ = open_model(arguments, classes=arguments.classes, **box_settings(arguments))
-    detects = isinstance(predictor, DetectionPredictor)
-    if not detects and (arguments.save_txt or arguments.save_crops):
-        raise UserError("--save-txt and --save-crops are for a detector's boxes, and this model is a segmentor.")
-    wanted = (not arguments.no_images, not detects, arguments.save_txt, arguments.save_crops)
-    kinds = [kind for kind, is_wanted in zip(outputs.FOLDERS, wanted, strict=True) if is_wanted]
+    kinds = _folders_to_write(predictor, arguments)
     # A service manager's stop must finish the videos, as Ctrl-C does.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         outcome = predict_sources(predictor, sources, out, kinds, arguments.max_frames)
     finally:
         signal.signal(signal.SIGTERM, handler)
-    done = f"Marked {outcome.frames} photos or frames"
-    if detects:
-        conf = predictor.box_filter.conf
-        done = f"Found {outcome.boxes} boxes in {outcome.frames} photos or frames at confidence {conf:.3f}"
     if outcome.frames:
-        logger.info("%s. Results are in %s: %s.", done, out, ", ".join([outputs.PREDICTIONS_FILE, *kinds]))
-        if older := [
-            kind for kind in outputs.FOLDERS if kind in earlier and kind not in kinds and (out / kind).exists()
-        ]:
+        summary = predictor.summary(outcome.frames, outcome.objects)
+        logger.info("%s. Results are in %s: %s.", summary, out, ", ".join([PREDICTIONS_FILE, *kinds]))
+        older = [kind for kind in FOLDERS if kind in earlier and kind not in kinds and (out / kind).exists()]
+        if older:
             logger.info("Not from this run, and left as they were: %s.", ", ".join(older))
     if outcome.unreadable:
         raise UserError(f"{len(outcome.unreadable)} of {len(sources)} sources could not be read, as named above.")

@@ -14,8 +14,10 @@ import numpy as np
 
 from supermarket.formats.images.reading import UnreadableImageError, read_header, read_image
 from supermarket.output import claim
-from supermarket.runtime.outputs.writer import CROPS, PICTURES, ResultWriter, result_names
-from supermarket.runtime.predictors.base import Photo, Predictor
+from supermarket.runtime.outputs.writer import ResultWriter, Written, needs_pixels, result_names
+from supermarket.runtime.predictors.base import Predictor
+from supermarket.runtime.predictors.photos import Photo
+from supermarket.runtime.predictors.result import Prediction
 from supermarket.runtime.sources.finding import Source, Stream, is_video
 from supermarket.runtime.sources.frames import Frame, LiveFrames, video_frames
 from supermarket.support.parallel import map_in_threads
@@ -28,8 +30,10 @@ _MAX_QUEUED_PIXELS = 6_000_000
 
 @dataclass
 class Outcome:
+    """How many photos or frames a run predicted, how many objects it found, and the sources that it could not read."""
+
     frames: int = 0
-    boxes: int = 0
+    objects: int = 0
     unreadable: list[str] = field(default_factory=list)
 
 
@@ -40,11 +44,12 @@ def predict_sources(
     kinds: Collection[str],
     max_frames: int | None = None,
 ) -> Outcome:
-    """Write ``predictions.jsonl`` and the folders in ``kinds``. An unreadable source is named and passed over.
+    """Predict up to ``max_frames`` photos or frames, and write ``predictions.jsonl`` and the folders in ``kinds``.
 
-    If none can be read, the earlier results stay.
+    A source that cannot be read is named and passed over. If none can be read, the earlier results in ``out`` stay.
     """
-    outcome, files = Outcome(), [source for source in sources if isinstance(source, Path)]
+    outcome = Outcome()
+    files = [source for source in sources if isinstance(source, Path)]
     streams = [source for source in sources if isinstance(source, Stream)]
     live = LiveFrames(streams)
     total = max_frames if streams or any(map(is_video, files)) else len(files)
@@ -55,7 +60,7 @@ def predict_sources(
         closing(live.frames()) as live_frames,
     ):
         output.require_own()
-        stored = _predict_files(predictor, files, outcome.unreadable, PICTURES in kinds or CROPS in kinds)
+        stored = _predict_files(predictor, files, outcome.unreadable, needs_pixels(kinds))
         # A live frame is never queued, so that each result is as fresh as it can be.
         fresh = ((frame, predictor.result_of(frame.image)) for frame in live_frames)
         results = islice(chain(stored, fresh), max_frames)
@@ -67,25 +72,29 @@ def predict_sources(
     return outcome
 
 
-def _write_all(results: Iterable[tuple[Frame, Any]], writer: ResultWriter, in_threads: bool, outcome: Outcome) -> None:
-    def write(result: tuple[Frame, Any]) -> tuple[Frame, dict[str, Any], np.ndarray | None]:
-        return result[0], *writer.write(*result)
+def _write_all(
+    results: Iterable[tuple[Frame, Prediction]], writer: ResultWriter, in_threads: bool, outcome: Outcome
+) -> None:
+    def write(predicted: tuple[Frame, Prediction]) -> tuple[Frame, Prediction, Written]:
+        frame, result = predicted
+        return frame, result, writer.write(frame, result)
 
-    written = map_in_threads(write, results) if in_threads else (write(result) for result in results)
-    with closing(written):  # No thread may write on after a failure.
-        for frame, line, picture in written:
-            if line.get("capped"):
-                logger.warning("%s reached the cap on boxes; raise --max-boxes or --conf.", frame.source)
-            writer.add_line(line)
-            if picture is not None:
-                writer.add_to_video(frame, picture)
+    all_written = map_in_threads(write, results) if in_threads else (write(predicted) for predicted in results)
+    with closing(all_written):  # No thread may write on after a failure.
+        for frame, result, written in all_written:
+            if result.warning:
+                logger.warning("%s %s.", frame.source, result.warning)
+            writer.add_line(written.line)
+            if written.video_picture is not None:
+                writer.add_to_video(frame, written.video_picture)
             outcome.frames += 1
-            outcome.boxes += len(line.get("boxes", ()))
+            outcome.objects += result.object_count
 
 
 def _predict_files(
-    predictor: Predictor[Any], files: Sequence[Path], unreadable: list[str], needs_pixels: bool
-) -> Iterator[tuple[Frame, Any]]:
+    predictor: Predictor[Any], files: Sequence[Path], unreadable: list[str], with_pixels: bool
+) -> Iterator[tuple[Frame, Prediction]]:
+    """Each photo and video frame with its result. Files that cannot be read are added to ``unreadable``."""
     waiting: deque[Frame] = deque()
 
     def pass_over(source: Source, error: UnreadableImageError) -> None:
@@ -93,14 +102,15 @@ def _predict_files(
         unreadable.append(str(source))
 
     def read_once(file: Path) -> Path | np.ndarray:
-        """For both the model and the picture. The predictor reports what cannot be read."""
+        """A photo's pixels, for both the model and the picture, or else its path. The predictor reports damage."""
         with suppress(UnreadableImageError):
             if not is_video(file) and math.prod(read_header(file).upright_wh) < _MAX_QUEUED_PIXELS:
                 return read_image(file)
         return file
 
     def images() -> Iterator[Photo]:
-        for file, photo in zip(files, map_in_threads(read_once, files) if needs_pixels else files, strict=True):
+        photos = map_in_threads(read_once, files) if with_pixels else files
+        for file, photo in zip(files, photos, strict=True):
             try:
                 for frame in video_frames(file) if is_video(file) else [Frame(file, photo)]:
                     waiting.append(frame)

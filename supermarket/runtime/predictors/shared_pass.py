@@ -1,12 +1,15 @@
-"""A detector's boxes under several protocols, from one pass of its network."""
+"""A detector's boxes under several box filters, from one pass of its network."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, cast
 
-from supermarket.runtime.predictors.base import Photo, PreparedPhoto
+from typing_extensions import override
+
+from supermarket.runtime.predictors.base import PreparedPhoto
 from supermarket.runtime.predictors.detection import DetectionPredictor
 from supermarket.runtime.predictors.detections import Detections
+from supermarket.runtime.predictors.photos import Photo
 from supermarket.runtime.processing.selection import BoxFilter
 from supermarket.runtime.processing.views import View
 
@@ -23,18 +26,22 @@ def map_under(
 
 @dataclass(kw_only=True)
 class _SharedPass(DetectionPredictor):
+    """A detector whose result for a photo is a list: the boxes under each of ``box_filters``."""
+
     box_filters: Sequence[BoxFilter]
 
+    @override
     def finish(self, photo: PreparedPhoto, outputs: Iterator[tuple[View, Any]]) -> Any:
         kept = list(outputs)
         predictors = [DetectionPredictor(**_settings(self, box_filter)) for box_filter in self.box_filters]
         tiling = self.automatic_tiling(photo)
-        if tiles := tiling and predictors[0].choose_tiles(photo, tiling, kept):
+        tiles = predictors[0].choose_tiles(photo, tiling, kept) if tiling else None
+        if tiles:
             return [predictor.result_in(tiles) for predictor in predictors]
         return [predictor.merge(photo.size_wh, iter(kept)) for predictor in predictors]
 
 
 def _settings(predictor: DetectionPredictor, box_filter: BoxFilter) -> dict[str, Any]:
-    return {field.name: getattr(predictor, field.name) for field in fields(DetectionPredictor)} | {
-        "box_filter": box_filter
-    }
+    settings = {field.name: getattr(predictor, field.name) for field in fields(DetectionPredictor)}
+    settings["box_filter"] = box_filter
+    return settings

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from supermarket.runtime.predictors.base import Photo, Predictor
+from supermarket.runtime.predictors.base import Predictor
+from supermarket.runtime.predictors.photos import Photo
 from supermarket.runtime.processing.letterbox import stack_rgb
 
 _WARM_UP_RUNS = 5
