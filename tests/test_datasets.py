@@ -68,7 +68,7 @@ def test_hsv_stays_within_its_limits():
 
 
 @pytest.mark.parametrize("preset", ["low", "medium", "high"])
-def test_a_ticket_decides_the_sample_with_or_without_the_cache(blocks, preset):
+def test_a_sample_key_decides_the_sample_with_or_without_the_cache(blocks, preset):
     pipeline = load_config(NANO).augmentations[preset]
     cached, uncached = dataset(blocks, pipeline), dataset(blocks, pipeline, cache="none")
     assert cached.photos.cached and not uncached.photos.cached

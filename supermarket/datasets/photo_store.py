@@ -28,10 +28,13 @@ _CACHE_VERSION = 2
 
 
 class PhotoStore:
-    """Checks every photo up front, so that a damaged one stops the run before it starts.
+    """Gives a split's photos by index, scaled so that their longer side is ``img_size`` pixels.
 
-    A cache is one array, which forked workers share: in RAM up to ``ram_gb``, or mapped from the user's cache folder.
-    ``exact`` decodes just as prediction does; otherwise every JPEG is decoded as small as the training size allows.
+    ``cache`` is ``ram``, ``disk`` or ``none``. A cache is one array that forked workers share: in RAM up to ``ram_gb``,
+    or mapped from the user's cache folder. If it does not fit, photos are decoded as they are needed. ``exact`` decodes
+    just as prediction does; otherwise every JPEG is decoded as small as ``img_size`` allows.
+
+    Every photo is checked at once, so that a damaged one raises ``UserError`` before a run starts.
     """
 
     def __init__(self, split: Split, img_size: int, exact: bool, cache: str = "ram", ram_gb: float = 2) -> None:
@@ -43,13 +46,14 @@ class PhotoStore:
         self._sizes_wh = np.array([scaled_size(size, img_size) for size in sizes])
         self._shrink = np.array([1 if exact else max(size) / img_size for size in sizes])
         self._starts = np.concatenate([[0], (3 * self._sizes_wh.prod(axis=1)).cumsum()])
-        self._size = int(self._starts[-1])
+        self._total_bytes = int(self._starts[-1])
         self._pixels: np.ndarray | None = None
         try:
             if cache == "ram":
                 self._pixels = self._cache_in_ram(ram_gb)
             elif cache == "disk":
-                self._pixels = self._cache_on_disk(_digest([_CACHE_VERSION, split.source, split.name, img_size, exact]))
+                cache_key = _digest([_CACHE_VERSION, split.source, split.name, img_size, exact])
+                self._pixels = self._cache_on_disk(cache_key)
         except OSError as error:
             logger.info("The %s photos are read as needed, not cached: %s.", split.name, error)
         if self._pixels is None:
@@ -57,10 +61,11 @@ class PhotoStore:
 
     @property
     def cached(self) -> bool:
+        """Whether the photos are held decoded, in RAM or on disk."""
         return self._pixels is not None
 
     def __getitem__(self, index: int) -> np.ndarray:
-        """BGR pixels that the caller must not change."""
+        """A photo's ``(height, width, 3)`` uint8 BGR pixels, which the caller must not change."""
         return self._decode(index) if self._pixels is None else self._slot(self._pixels, index)
 
     def _path(self, index: int) -> Path:
@@ -71,42 +76,45 @@ class PhotoStore:
         return resize(read_image(self._path(index), self._shrink[index]), (width, height))
 
     def _slot(self, pixels: np.ndarray, index: int) -> np.ndarray:
-        return pixels[self._starts[index] : self._starts[index + 1]].reshape(*self._sizes_wh[index, ::-1], 3)
+        """A view of one photo in the flat array of all."""
+        width, height = self._sizes_wh[index]
+        return pixels[self._starts[index] : self._starts[index + 1]].reshape(height, width, 3)
 
     def _filled(self, pixels: np.ndarray) -> np.ndarray:
         self._for_all_photos(lambda index: np.copyto(self._slot(pixels, index), self._decode(index)), in_threads=True)
         return pixels
 
     def _cache_in_ram(self, ram_gb: float) -> np.ndarray:
-        room = min(ram_gb * 2**30, psutil.virtual_memory().available / 2) / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        if self._size > room:
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # Under torchrun, each has a cache of its own.
+        room = min(ram_gb * 2**30, psutil.virtual_memory().available / 2) / processes
+        if self._total_bytes > room:
             raise OSError(
-                f"they need {self._size / 2**30:.2f} GB of RAM and may take {room / 2**30:.2f}. "
+                f"they need {self._total_bytes / 2**30:.2f} GB of RAM and may take {room / 2**30:.2f}. "
                 "Raise cache_ram_gb or set cache=disk, with --cfg-options"
             )
-        return self._filled(np.empty(self._size, np.uint8))
+        return self._filled(np.empty(self._total_bytes, np.uint8))
 
-    def _cache_on_disk(self, purpose: str) -> np.ndarray:
-        """The file's name covers every photo's path, size and times, so any edit leads to a new one."""
+    def _cache_on_disk(self, cache_key: str) -> np.ndarray:
+        """Map the cache's file, after writing it if need be. Any edit of a photo leads to a file of another name."""
         folder = platformdirs.user_cache_path("supermarket", ensure_exists=True)
-        # The change time also moves when a copy keeps an old modification time.
-        states = (
-            (path, (state := os.stat(path)).st_size, state.st_mtime_ns, state.st_ctime_ns)
-            for path in self._paths.tolist()
-        )
-        file = folder / f"{purpose}-{_digest(states)}.pixels"
-        with FileLock(folder / f"{purpose}.lock"):
-            if not file.exists() or file.stat().st_size != self._size:
-                for stale in folder.glob(f"*{purpose}-*"):
+        states = (_state_of(path) for path in self._paths.tolist())
+        file = folder / f"{cache_key}-{_digest(states)}.pixels"
+        with FileLock(folder / f"{cache_key}.lock"):
+            if not file.exists() or file.stat().st_size != self._total_bytes:
+                for stale in folder.glob(f"*{cache_key}-*"):
                     stale.unlink()
                 free = shutil.disk_usage(folder).free
-                if self._size > 0.8 * free:
-                    raise OSError(f"they need {self._size / 2**30:.2f} GB, and {folder} has {free / 2**30:.2f} free")
+                if self._total_bytes > 0.8 * free:
+                    raise OSError(
+                        f"they need {self._total_bytes / 2**30:.2f} GB, and {folder} has {free / 2**30:.2f} free"
+                    )
                 with replacing(file) as scratch:
-                    self._filled(np.memmap(scratch, np.uint8, "w+", shape=self._size))
+                    self._filled(np.memmap(scratch, np.uint8, "w+", shape=self._total_bytes))
             return np.asarray(np.memmap(file, np.uint8, "r"))
 
     def _for_all_photos(self, action: Callable[[int], object], in_threads: bool) -> None:
+        """Call ``action`` with each photo's index, and then raise one ``UserError`` for all that are unreadable."""
+
         def attempt(index: int) -> str | None:
             try:
                 action(index)
@@ -114,13 +122,20 @@ class PhotoStore:
                 return str(self._path(index))
             return None
 
-        results = (map_in_threads if in_threads else map)(attempt, range(len(self._paths)))
-        unreadable = [path for path in track(results, "Reading photos", len(self._paths)) if path]
+        indices = range(len(self._paths))
+        results = map_in_threads(attempt, indices) if in_threads else map(attempt, indices)
+        unreadable = [path for path in track(results, "Reading photos", len(indices)) if path]
         if unreadable:
-            more = f" and {len(unreadable) - _MAX_NAMED} more" if len(unreadable) > _MAX_NAMED else ""
-            raise UserError(
-                f"Truncated or damaged: {', '.join(unreadable[:_MAX_NAMED])}{more}. Replace or remove them."
-            )
+            named = ", ".join(unreadable[:_MAX_NAMED])
+            if len(unreadable) > _MAX_NAMED:
+                named += f" and {len(unreadable) - _MAX_NAMED} more"
+            raise UserError(f"Truncated or damaged: {named}. Replace or remove them.")
+
+
+def _state_of(path: bytes) -> tuple[bytes, int, int, int]:
+    status = os.stat(path)
+    # The change time also moves when a copy keeps an old modification time.
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _digest(parts: Iterable[object]) -> str:

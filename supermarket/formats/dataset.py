@@ -25,9 +25,14 @@ ALL = "all"
 
 
 class Dataset:
-    """No label is kept between two ``Dataset`` objects, so an edit is always seen.
+    """A labelled dataset in any of the formats that are read, such as ``Dataset("shelves/data.yaml")``.
 
-    Train and val share no photo, unless ``as_stated`` keeps them as the files name them.
+    ``location`` is its folder, or the file that describes it. ``findings`` takes what is wrong with the data; by
+    default the first error is raised as a ``UserError``. Train and val share no photo, unless ``as_stated`` keeps them
+    as the files name them.
+
+    A split is read when it is first asked for. Nothing is shared between two ``Dataset`` objects, so a new one always
+    sees an edited label.
     """
 
     @collector_paused()
@@ -36,61 +41,70 @@ class Dataset:
     ) -> None:
         if not str(location).strip():
             raise UserError("The dataset's path is empty. Give a data.yaml, a COCO JSON file or a labelled folder.")
-        self.path, self.findings = absolute(location), findings or Findings()
+        self.path = absolute(location)
+        self.findings = findings or Findings()
         self._reader = reader_of(self.path, self.findings)
         self._as_stated = as_stated
-        self._stated: dict[str, Split] = {}
-        self._read: dict[str, Split] = {}
-        self._reported: Counter[str] = Counter()
+        self._raw_splits: dict[str, Split] = {}
+        self._final_splits: dict[str, Split] = {}
+        self._reported_notes: Counter[str] = Counter()
 
     @property
     def format(self) -> str:
+        """The name of the format that was recognised, such as ``YOLO`` or ``COCO``."""
         return self._reader.format
 
     @cached_property
     def class_names(self) -> tuple[str, ...]:
-        return tuple(name for name in self._reader.class_names if name not in self._spare_classes)
+        """The names of the boxes' classes, in the dataset's own order."""
+        return tuple(name for name in self._reader.class_names if name not in self._empty_unnamed_classes)
 
     @property
     def holds_out(self) -> bool:
-        """Whether the validation split is set aside from the training photos, because the files state none apart."""
+        """Whether the validation split is set aside from the training photos, as the files state no separate one."""
         if "val" in self._reader.splits:
             return self._overlap.needs_holdout
         return "train" in self._reader.splits
 
     @property
     def val_overlaps_train(self) -> bool:
-        """Whether the files name training photos for validation, which its validation split then lacks."""
-        return "val" in self._reader.splits and (self._overlap.needs_holdout or self._overlap.giving_way == "val")
+        """Whether the stated validation split has training photos, so that ``split("val")`` differs from it."""
+        return "val" in self._reader.splits and (self._overlap.needs_holdout or self._overlap.remove_from == "val")
 
     @property
     def split_names(self) -> tuple[str, ...]:
+        """Which of ``train``, ``val`` and ``test`` the dataset has. A held-out validation split counts."""
         stated = self._reader.splits
         return tuple(name for name in SPLITS if name in stated or (name == "val" and "train" in stated))
 
     @collector_paused()
     def split(self, name: str) -> Split:
-        """``train``, ``val``, ``test`` or ``all``. A COCO split numbers its classes as its own file does."""
+        """Read the split ``train``, ``val`` or ``test``, or ``all`` for every photo once.
+
+        A COCO split numbers its classes as its own file does; ``Split.renumbered`` changes that. Raises ``UserError``
+        if the dataset has no such split.
+        """
         if name == ALL:
             records = {record.image: record for record in self.records}
-            notes = sum((split.notes for split in self.splits), Counter[str]())
+            notes: Counter[str] = Counter()
+            for split in self.splits:
+                notes += split.notes
             return Split(ALL, self.path, self.class_names, list(records.values()), notes)
         name = split_named(name) or name
         if name not in self.split_names:
             raise UserError(f"{self.path} has no {name} split, only {' and '.join(self.split_names)}.")
-        if name not in self._read:
+        if name not in self._final_splits:
             if self.holds_out and name != "test":
-                self._read.update(self._held_out_splits())
+                self._final_splits.update(self._held_out_splits())
             else:
-                self._read[name] = self._with_new_notes(
-                    self._overlap.removed_from(self._stated_split(name), self.findings)
-                )
-        return self._read[name]
+                split = self._overlap.removed_from(self._stated_split(name), self.findings)
+                self._final_splits[name] = self._with_new_notes(split)
+        return self._final_splits[name]
 
     def _stated_split(self, name: str) -> Split:
         """A split as the files state it, also where its photos are named for training too."""
-        split = self._as_read(name)
-        kept = [class_name for class_name in split.class_names if class_name not in self._spare_classes]
+        split = self._raw_split(name)
+        kept = [class_name for class_name in split.class_names if class_name not in self._empty_unnamed_classes]
         return split.renumbered(kept)
 
     @cached_property
@@ -104,10 +118,12 @@ class Dataset:
 
     @property
     def records(self) -> list[Record]:
+        """The labelled photos of all splits, their labels indexing ``class_names``."""
         return [record for split in self.splits for record in split.records]
 
     @cached_property
     def mask_legend(self) -> MaskLegend:
+        """Which class each value in the dataset's PNG masks stands for."""
         return settle_legend(self._reader.mask_legend, self.records, self.findings)
 
     @cached_property
@@ -124,7 +140,7 @@ class Dataset:
 
     @cached_property
     def _photos(self) -> dict[str, Sequence[str]]:
-        """Of each split that can be listed. A machine that only tests need not have the training photos."""
+        """The photos of each split that can be listed. A machine that only tests need not have the training photos."""
         photos = {}
         for name in self._reader.splits:
             with suppress(UserError):
@@ -141,20 +157,22 @@ class Dataset:
             return Overlap()
         return overlap_of(self._photos.get("train", ()), self._photos.get("val", ()))
 
-    def _as_read(self, name: str) -> Split:
-        if name not in self._stated:
+    def _raw_split(self, name: str) -> Split:
+        if name not in self._raw_splits:
             split = self._reader.read(name)
-            if not self._stated:
+            if not self._raw_splits:
                 self._note_unused_files()
-            self._stated[name] = self._with_new_notes(split)
-        return self._stated[name]
+            self._raw_splits[name] = self._with_new_notes(split)
+        return self._raw_splits[name]
 
     def _with_new_notes(self, split: Split) -> Split:
-        new_notes, self._reported = self.findings.counts - self._reported, self.findings.counts.copy()
+        """``split`` with the notes that have been made since the last call, which are about its photos."""
+        new_notes = self.findings.counts - self._reported_notes
+        self._reported_notes = self.findings.counts.copy()
         return replace(split, notes=split.notes + new_notes)
 
     def _note_unused_files(self) -> None:
-        """Looks through the folder that the dataset's files share, unless that is more than the dataset's own."""
+        """Note the files in the dataset's folders that could be photos or labels, and that are not read."""
         folders = self.file_folders
         if not folders or self._reader.reads_one_photo:
             return
@@ -162,23 +180,22 @@ class Dataset:
         if all(folder.is_relative_to(own) for folder in folders):
             shared = Path(os.path.commonpath(list(folders)))
             # Beside `train` may lie a `valid` that the dataset's description forgets.
-            folders = {shared.parent if shared != own and split_named(shared.name) else shared}
+            if shared != own and split_named(shared.name):
+                shared = shared.parent
+            folders = {shared}
         tops = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
         photos = [photo for listed in self._photos.values() for photo in listed]
         for kind, file in unused_files(tops, photos, self._other_files):
             self.findings.note(kind, partial(str, file))
 
     @cached_property
-    def _spare_classes(self) -> set[str]:
+    def _empty_unnamed_classes(self) -> set[str]:
         """The classes that have neither a name nor a box. Those with boxes are named after their ids."""
-        unnamed = {
-            name: key for name, key in self._reader.unnamed.items() if name not in self._reader.mask_legend.names
-        }
-        spare = set(unnamed)
+        spare = set(self._reader.unnamed) - set(self._reader.mask_legend.names)
         for split_name in self._reader.splits:
             if spare:
                 with suppress(UserError):
-                    split = self._as_read(split_name)
+                    split = self._raw_split(split_name)
                     counts = split.boxes_per_class(with_crowds=True)
                     spare -= {name for name, count in zip(split.class_names, counts, strict=True) if count}
         for name, key in self._reader.unnamed.items():
@@ -187,9 +204,15 @@ class Dataset:
         return spare
 
     def _held_out_splits(self) -> dict[str, Split]:
-        from supermarket.formats.splits.holdout import SEED, VAL_SHARE, has_scene, hold_out  # scipy is slow to import
+        from supermarket.formats.splits.holdout import (  # scipy is slow to import
+            SEED,
+            VAL_SHARE,
+            has_fixed_view,
+            hold_out,
+        )
 
-        pool, cause = self._stated_split("train"), "the data states no val split"
+        pool = self._stated_split("train")
+        cause = "the data states no val split"
         if "val" in self._reader.splits:
             cause = "the data names the same photos for train and val"
             if self._overlap.val_only:
@@ -199,7 +222,7 @@ class Dataset:
             self.findings.note(f"val split set aside, as {cause}", partial(str, self.path))
         train, val = hold_out(pool.records)
         note = f"photos held out by name (about {VAL_SHARE:.0%}, seed {SEED}), as {cause}"
-        if has_scene(pool.records):
+        if has_fixed_view(pool.records):
             note += " (many photos look alike, as from a fixed camera, so the scores hold only for that view)"
         return {
             "train": self._with_new_notes(replace(pool, records=train)),
@@ -208,7 +231,9 @@ class Dataset:
 
 
 def _parents_of(files: Iterable[str]) -> set[Path]:
-    return set(map(Path, {file.rpartition(os.sep)[0] or os.sep for file in files}))
+    # Split as text, which is several times as fast as making a Path of each file.
+    folders = {file.rpartition(os.sep)[0] or os.sep for file in files}
+    return {Path(folder) for folder in folders}
 
 
 def read_split(
@@ -217,12 +242,19 @@ def read_split(
     class_names: Sequence[str] | None = None,
     leave_out: Collection[str] = (),
 ) -> Split:
-    """One split's boxes, their labels indexing ``class_names`` (by default the dataset's), without ``leave_out``."""
+    """Read one split of a dataset, or of the dataset at a path, for training or scoring a detector.
+
+    The labels index ``class_names``, by default the dataset's. Boxes of a class that is not among them are dropped if
+    ``leave_out`` names it. Raises ``UserError`` for a box of any other class, and for a split without photos or without
+    boxes.
+    """
     dataset = data if isinstance(data, Dataset) else Dataset(data)
     photos = dataset.split(split)
     if not photos.records:
-        cause = " It takes two different labelled photos to hold one out." * dataset.holds_out
-        raise UserError(f"{photos.source}: the {split} split has no photos.{cause}")
+        message = f"{photos.source}: the {split} split has no photos."
+        if dataset.holds_out:
+            message += " It takes two different labelled photos to hold one out."
+        raise UserError(message)
     photos = photos.renumbered(class_names or dataset.class_names, leave_out)
     if not photos.box_count:
         raise UserError(no_boxes_message(photos, dataset))
@@ -230,6 +262,7 @@ def read_split(
 
 
 def no_boxes_message(photos: Split, dataset: Dataset) -> str:
+    """The error message for a split of ``dataset`` that has no box, with the likely cause."""
     hint = ""
     if any(record.mask for record in photos.records):
         hint = " They have masks, which do not tell one product from the next; a detector needs boxes."

@@ -8,28 +8,38 @@ from typing import NamedTuple
 from supermarket.errors import UserError
 
 
-class Oddity(NamedTuple):
-    """Something that does not stop training. ``kind`` reads after a count, as in "3 boxes clipped to the image"."""
+class Note(NamedTuple):
+    """Something odd that does not stop training, and the file or line at which it was found.
+
+    ``kind`` reads after a count, as in "3 boxes clipped to the image".
+    """
 
     kind: str
     place: str
 
 
 class Findings:
+    """Takes the errors and notes of reading a dataset.
+
+    By default the first error is raised, and notes are only counted by kind in ``counts``. With ``collect``, reading
+    goes on: the keys of ``errors`` are the messages in order, and ``oddities`` has every note.
+    """
+
     def __init__(self, collect: bool = False) -> None:
         self.collect = collect
         self.errors: dict[str, None] = {}
-        self.oddities: list[Oddity] = []
+        self.oddities: list[Note] = []
         self.counts: Counter[str] = Counter()
 
     def error(self, message: str) -> None:
-        """If this returns, the caller passes over the faulty part and reads on."""
+        """Raise ``message`` as a ``UserError`` or, when collecting, keep it and return so that the caller reads on."""
         if not self.collect:
             raise UserError(message)
         self.errors[message] = None
 
     @contextmanager
     def carrying_on(self) -> Iterator[None]:
+        """When collecting, keep a ``UserError`` that the block raises as an error, and go on after the block."""
         try:
             yield
         except UserError as error:
@@ -38,7 +48,10 @@ class Findings:
             self.error(str(error))
 
     def note(self, kind: str, place: Callable[[], object]) -> None:
-        """``place`` is called only when collecting, since finding a line can mean reading the file again."""
+        """Count a note of this ``kind``. ``place`` returns the file or line that it is about.
+
+        It is called only when collecting, since finding a line can mean reading the file again.
+        """
         self.counts[kind] += 1
         if self.collect:
-            self.oddities.append(Oddity(kind, str(place())))
+            self.oddities.append(Note(kind, str(place())))

@@ -7,12 +7,16 @@ from supermarket.errors import UserError
 
 # The largest phone cameras take 200 megapixels.
 MAX_PIXELS = 250_000_000
-# One photo's labels or a list of photos or classes; a labelme file, which can embed its photo; a file that lists
-# many photos' labels, such as COCO's.
-LABEL_FILE_MB, LABELME_FILE_MB, COCO_FILE_MB = 64, 256, 2048
+# One photo's labels, or a list of photos or classes.
+LABEL_FILE_MB = 64
+# A labelme file can embed its photo.
+LABELME_FILE_MB = 256
+# A file that lists many photos' labels, such as COCO's.
+COCO_FILE_MB = 2048
 
 
 def read_limited(path: str | PathLike[str], limit_mb: int = LABEL_FILE_MB) -> bytes:
+    """A file's bytes. Raises ``UserError`` if it cannot be read, or has more than ``limit_mb`` megabytes."""
     try:
         with open(path, "rb", buffering=0) as file:
             size_mb = os.fstat(file.fileno()).st_size / 2**20

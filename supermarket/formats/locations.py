@@ -55,7 +55,7 @@ def dataset_around(path: Path) -> Path | None:
     as ``images/train`` and ``annotations``. So a folder is none merely because a dataset lies in a subfolder.
     """
     for start in dict.fromkeys([absolute(path), absolute(path).resolve()]):
-        found = next(filter(_is_dataset_folder, [start, *start.parents]), None)
+        found = next((folder for folder in [start, *start.parents] if _is_dataset_folder(folder)), None)
         if found:
             while is_dataset_part(found.name) and _is_dataset_folder(found.parent):
                 found = found.parent
@@ -64,7 +64,7 @@ def dataset_around(path: Path) -> Path | None:
 
 
 def is_dataset_part(name: str) -> bool:
-    """Whether a dataset's own subfolders are called so."""
+    """Whether ``name`` is usual for a subfolder of a dataset, such as ``images``, ``labels`` or ``train``."""
     return name.lower() in ROLE_FOLDERS or bool(split_named(name) or _CVAT_SUBSET_FOLDER.fullmatch(name))
 
 
@@ -76,11 +76,12 @@ def _files_of_parts(folder: Path, depth: int = 0, takes_any_name: bool = False) 
     for name in subfolders:
         if depth < _MAX_DEPTH and name not in results and (takes_any_name or is_dataset_part(name)):
             # Below `images` and `labels`, a folder is named after a subset or a camera.
-            files |= _files_of_parts(folder / name, depth + 1, name.lower() in ("images", "labels"))
+            files |= _files_of_parts(folder / name, depth + 1, takes_any_name=name.lower() in ("images", "labels"))
     return files
 
 
 def _is_dataset_folder(folder: Path) -> bool:
+    """Whether a folder and its parts hold both photos and their labels. Only the ends of a few files are read."""
     if not os.path.isdir(folder):
         return False
     files = _files_of_parts(folder)
@@ -92,14 +93,15 @@ def _is_dataset_folder(folder: Path) -> bool:
         if any(reader.files_in(folder) for reader in FOLDER_READERS):
             return True
         # A project's `photos` or `test` may be a whole dataset. It takes two such splits to make their parent one.
-        whole = [part for part in files if part.parent == folder and part != folder and _is_dataset_folder(part)]
-        if len([part for part in whole if split_named(part.name)]) > 1:
+        subfolders = [part for part in files if part.parent == folder and part != folder]
+        inner_datasets = [part for part in subfolders if _is_dataset_folder(part)]
+        if len([part for part in inner_datasets if split_named(part.name)]) > 1:
             return True
-        files = {part: names for part, names in files.items() if not any(map(part.is_relative_to, whole))}
-        stems = {name.rpartition(".")[0] for names in files.values() for name in names if is_image_name(name)}
-        return bool(stems) and (
-            _has_label_files(files, stems) or _has_masks(folder, files) or _has_listing(files, stems)
-        )
+        own_files = {part: names for part, names in files.items() if not any(map(part.is_relative_to, inner_datasets))}
+        stems = {name.rpartition(".")[0] for names in own_files.values() for name in names if is_image_name(name)}
+        if not stems:
+            return False
+        return _has_label_files(own_files, stems) or _has_masks(folder, own_files) or _has_listing(own_files, stems)
     return False
 
 
@@ -139,7 +141,10 @@ def _has_masks(folder: Path, files: dict[Path, list[str]]) -> bool:
 
 
 def _has_listing(files: dict[Path, list[str]], photo_stems: set[str]) -> bool:
-    """A downloaded export that lies among other photos does not make them a dataset, so it must name one."""
+    """Whether a file of many photos' labels names one of these photos.
+
+    A downloaded export that lies among other photos does not make them a dataset.
+    """
     suffixes = tuple({reader.suffix for reader in LISTING_READERS})
     for part, names in files.items():
         for name in sorted(name for name in names if name.lower().endswith(suffixes))[:_MAX_SNIFFED_FILES]:

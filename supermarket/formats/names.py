@@ -10,7 +10,10 @@ from supermarket.errors import UserError
 
 @lru_cache(maxsize=2**14)
 def clean_name(text: str) -> str:
-    """One spelling for names that look the same: pasted no-break spaces, stray control codes, split accents."""
+    """A class name in a normal form, so that names that look the same are equal.
+
+    Control codes and runs of any white space become one space, zero-width spaces go, and accents are composed (NFC).
+    """
     visible = "".join(" " if unicodedata.category(character) == "Cc" else character for character in text)
     return " ".join(unicodedata.normalize("NFC", visible.replace("\u200b", "").replace("\ufeff", "")).split())
 
@@ -21,6 +24,7 @@ def name_from_id(class_id: object) -> str:
 
 
 def class_list(names: Iterable[str], where: object) -> tuple[str, ...]:
+    """The cleaned ``names``. Raises a ``UserError`` that names ``where`` for none, a blank one or a repeated one."""
     cleaned = tuple(map(clean_name, names))
     if not cleaned or not all(cleaned):
         raise UserError(f"{where} needs a name for each class, and at least one class.")

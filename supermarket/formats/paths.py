@@ -22,12 +22,15 @@ _SYSTEM_FOLDERS = {
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """An absolute path that keeps its symbolic links, since labels sit beside a link and not its target."""
+    """``path`` made absolute, with ``~`` expanded.
+
+    Symbolic links are not resolved, since labels sit beside a link and not beside its target.
+    """
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def written_path(text: str) -> Path:
-    """A path from a dataset file, which may have been saved on Windows."""
+    """The path that a text in a dataset's file stands for. The file may have been saved on Windows."""
     return Path(os.path.expanduser(text.strip().replace("\\", "/")))
 
 
@@ -40,21 +43,22 @@ def shared_end(first: Sequence[str], second: Sequence[str]) -> int:
 
 
 def split_named(name: str) -> str | None:
-    """The split that a whole name, such as ``valid`` or ``train2017``, stands for."""
+    """The split that a whole name stands for, or ``None``: ``val`` for ``valid``, ``train`` for ``train2017``."""
     return _SPLIT_OF.get(name.lower().rstrip("0123456789"))
 
 
 def split_in(name: str) -> str | None:
-    """The split that a word of a name, such as ``instances_Train`` or ``val 2``, stands for."""
+    """The split that a word within a name stands for, or ``None``: ``train`` for ``instances_Train``."""
     word = SPLIT_WORD.search(name)
     return split_named(word[1]) if word else None
 
 
 def walk(folder: Path, max_depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its file names, in a fixed order, down to ``max_depth`` levels below ``folder``.
+    """Yield each folder with its sorted file names, down to ``max_depth`` levels below ``folder``.
 
     What is hidden, what operating systems and network drives keep for themselves, and the results of our own commands
     are left out. Label files that a command wrote into ``folder`` itself are listed, as the user asked for that folder.
+    Links to folders are followed, except to one that has been visited.
     """
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):

@@ -26,7 +26,11 @@ _MASKS_SEARCHED_FOR_SURROUNDINGS = 100
 
 
 class PixelLabels:
-    """Which photos of a dataset are labelled by pixel, and in which classes. PNG masks beat outlines."""
+    """A dataset's labels as masks: from its PNG masks if it has any, and otherwise from its outlines.
+
+    ``from_masks`` says which, and ``class_names`` are the classes that the masks index. Raises ``UserError`` for a
+    dataset that has neither, or more than 255 classes.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
@@ -54,10 +58,15 @@ class PixelLabels:
 
     @cached_property
     def _is_dense(self) -> bool:
-        covers = [(r.boxes[:, 2:] - r.boxes[:, :2]).prod(axis=1).sum() / np.prod(r.size_wh) for r in self._outlined]
+        """Whether the boxes of the outlined photos cover most of them, on average."""
+        covers = []
+        for record in self._outlined:
+            box_areas = (record.boxes[:, 2:] - record.boxes[:, :2]).prod(axis=1)
+            covers.append(box_areas.sum() / np.prod(record.size_wh))
         return bool(np.minimum(covers, 1).mean() > _DENSE_COVER)
 
     def _why_passed_over(self, record: Record) -> str | None:
+        """The kind of note for a photo that is not labelled by pixel, or ``None`` for one that is."""
         if self.from_masks:
             return None if record.mask else "photos without a mask passed over"
         if any(shape.parts for shape in record.outlines):
@@ -69,7 +78,11 @@ class PixelLabels:
         return None if is_outline else "photos with only a detector's boxes passed over"
 
     def classes_to_train(self, chosen: Sequence[str], unlabelled: str) -> tuple[str, ...]:
-        """``chosen``, and a background class where some pixels would otherwise have no class to go to."""
+        """A segmentor's classes: ``chosen``, and background where some pixels would otherwise have no class.
+
+        ``unlabelled`` is ``auto``, ``background`` or ``ignore``, and says what becomes of pixels without a label.
+        Raises ``UserError`` if that leaves fewer than two classes.
+        """
         if unlabelled not in UNLABELLED:
             raise UserError(f"unlabelled must be one of {', '.join(UNLABELLED)}, not {unlabelled!r}.")
         if unlabelled == "ignore" and not self.from_masks:
@@ -102,6 +115,10 @@ class PixelLabels:
     def split(
         self, name: str, class_names: Sequence[str], leave_out: Collection[str] = (), unlabelled: str = "auto"
     ) -> "MaskSplit":
+        """The photos of the split ``name`` that are labelled by pixel, with masks that index ``class_names``.
+
+        ``MaskSplit`` describes ``leave_out`` and ``unlabelled``. Raises ``UserError`` if the split has no such photo.
+        """
         photos = self._photos(split_named(name) or name)
         passed_over = Counter(filter(None, map(self._why_passed_over, photos.records)))
         records = [record for record in photos.records if not self._why_passed_over(record)]
@@ -122,11 +139,14 @@ class PixelLabels:
         pool = [record for side in ("train", "val") for record in self.dataset.split(side).records]
         train, val = hold_out([record for record in pool if not self._why_passed_over(record)])
         others = [record for record in photos.records if self._why_passed_over(record)]
-        notes = Counter(dict.fromkeys(photos.notes, len(val))) if name == "val" else photos.notes
-        return replace(photos, records=[*(val if name == "val" else train), *others], notes=notes)
+        if name == "train":
+            return replace(photos, records=[*train, *others])
+        # The note of a held-out split counts its photos.
+        notes = Counter(dict.fromkeys(photos.notes, len(val)))
+        return replace(photos, records=[*val, *others], notes=notes)
 
     def mask(self, record: Record) -> np.ndarray:
-        """Indices of ``class_names``, at the upright photo's size."""
+        """A photo's ``(height, width)`` uint8 mask of indices into ``class_names``, with 255 for no label."""
         if self.from_masks:
             return read_mask(record, self.dataset.mask_legend)
         values = {name: value for value, name in enumerate(self.class_names)}
@@ -135,9 +155,11 @@ class PixelLabels:
 
 @dataclass(frozen=True)
 class MaskSplit:
-    """A split's photos with masks in a model's classes, matched by name.
+    """A split's photos with masks in a model's ``class_names``, which are matched with the dataset's by name.
 
-    Classes in ``leave_out`` become background or, for a model without that class, are ignored.
+    Classes in ``leave_out`` become background or, for a model without that class, are ignored. Pixels of any other
+    class raise ``UserError``. Pixels without a label are treated as those left out if ``unlabelled`` is ``background``,
+    and otherwise keep the value 255.
     """
 
     labels: PixelLabels
@@ -148,6 +170,7 @@ class MaskSplit:
 
     @cached_property
     def _new_values(self) -> np.ndarray:
+        """A table from each of the 256 values in the dataset's masks to the model's."""
         ids = {name: index for index, name in enumerate(self.class_names)}
         other = ids.get(BACKGROUND, IGNORE_VALUE)
         table = np.full(256, other if self.unlabelled == "background" else IGNORE_VALUE, np.uint8)
@@ -155,11 +178,14 @@ class MaskSplit:
         return table
 
     def mask(self, record: Record) -> np.ndarray:
-        """The labels that a prediction is scored against."""
+        """The ``(height, width)`` uint8 mask that a prediction is scored against. 255 is ignored."""
         return self._renumbered(self.labels.mask(record), record)
 
     def training_mask(self, record: Record) -> np.ndarray:
-        """The labels to learn from. Under ``auto``, floor and ceiling that a PNG mask leaves at 255 are background."""
+        """The ``(height, width)`` uint8 mask to learn from.
+
+        It equals ``mask``, except that under ``auto`` the floor and ceiling that a PNG leaves at 255 are background.
+        """
         stored = self.labels.mask(record)
         mask = self._renumbered(stored, record)
         if self.unlabelled == "auto" and self.labels.from_masks and BACKGROUND in self.class_names:
@@ -176,6 +202,7 @@ class MaskSplit:
         return cv2.LUT(stored, self._new_values)
 
     def summary(self) -> str:
+        """One line for the log, with the number of photos, the kind of their labels, and the notes."""
         kind = "PNG masks" if self.labels.from_masks else "outlines"
         notes = (f"{count} {note}" for note, count in self.photos.notes.items())
         return "; ".join([f"{self.photos.name}: {len(self.photos.records)} photos with {kind}", *notes])

@@ -18,12 +18,15 @@ import numpy as np
 from supermarket.formats.shapes import Shape
 from supermarket.support.files import replacing
 
-MARK, REVIEWED_FLAG = "model_labelled", "reviewed"
-_SEAL, _BLANK_SEAL = "model_seal", "0" * 16
+MARK = "model_labelled"
+REVIEWED_FLAG = "reviewed"
+_SEAL = "model_seal"
+_BLANK_SEAL = "0" * 16
 _SEAL_VALUE = re.compile(rf'(?:(?<=<{_SEAL}>)|(?<="{_SEAL}": "))[0-9a-f]{{16}}'.encode())
 
 
 def mark_of(shapes: Iterable[Shape]) -> str:
+    """The mark of a pre-label with these shapes: sixteen hexadecimal digits of a hash of their names and outlines."""
     return hashlib.sha256(ascii([shape.as_values() for shape in shapes]).encode()).hexdigest()[:16]
 
 
@@ -60,7 +63,8 @@ def write_for_labelimg(photo: Path, encoded_photo: bytes, size_wh: tuple[int, in
     add(root, "size", width=size_wh[0], height=size_wh[1], depth=3)
     for shape in shapes:
         x0, y0, x1, y1 = map(int, shape.box)
-        add(add(root, "object", name=shape.name, difficult=0), "bndbox", xmin=x0, ymin=y0, xmax=x1, ymax=y1)
+        entry = add(root, "object", name=shape.name, difficult=0)
+        add(entry, "bndbox", xmin=x0, ymin=y0, xmax=x1, ymax=y1)
     ElementTree.indent(root)
     _write_sealed(photo.with_suffix(".xml"), ElementTree.tostring(root, encoding="utf-8"), encoded_photo)
 
@@ -77,7 +81,15 @@ def write_for_labelme(photo: Path, encoded_photo: bytes, size_wh: tuple[int, int
         }
         for shape in shapes
     ]
-    about = {"imagePath": photo.name, "imageData": None, "imageWidth": size_wh[0], "imageHeight": size_wh[1]}
-    marks = {MARK: mark_of(shapes), _SEAL: _BLANK_SEAL}
-    document = {"version": "5.0.0", "flags": {REVIEWED_FLAG: False}, "shapes": entries, **marks, **about}
+    document = {
+        "version": "5.0.0",
+        "flags": {REVIEWED_FLAG: False},
+        "shapes": entries,
+        MARK: mark_of(shapes),
+        _SEAL: _BLANK_SEAL,
+        "imagePath": photo.name,
+        "imageData": None,
+        "imageWidth": size_wh[0],
+        "imageHeight": size_wh[1],
+    }
     _write_sealed(photo.with_suffix(".json"), json.dumps(document, ensure_ascii=False).encode(), encoded_photo)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,16 @@ from supermarket.formats.shapes import Shape
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One labelled photo. Boxes are ``x0, y0, x1, y1`` in the upright image's pixels.
+    """One labelled photo, with ``n`` boxes. Positions are in the pixels of the upright photo.
 
-    ``outlines`` holds the shapes in drawing order, where any is more than a box. ``mask`` is a PNG of class ids.
+    Attributes:
+        image: The photo's file.
+        size_wh: Its width and height, after any EXIF rotation.
+        boxes: ``(n, 4)`` float32 ``x0, y0, x1, y1``.
+        labels: ``(n,)`` int64 indices into the split's ``class_names``.
+        crowd: ``(n,)`` bool, true for a region of many objects, which is neither trained on nor scored.
+        outlines: All shapes in drawing order if any is more than a box, and otherwise empty.
+        mask: A PNG file of class ids, if the photo has one.
     """
 
     image: Path
@@ -33,16 +41,32 @@ class Record:
 
     @property
     def is_labelled(self) -> bool:
+        """Whether the photo has a box or a mask. Otherwise it is a background photo."""
         return bool(len(self.labels) or self.mask)
 
     def shapes(self, class_names: Sequence[str]) -> Sequence[Shape]:
+        """The photo's outlines or, if it has none, its boxes as shapes. ``labels`` index ``class_names``."""
+        if self.outlines:
+            return self.outlines
         rows = zip(self.labels.tolist(), self.boxes.tolist(), self.crowd.tolist(), strict=True)
-        return self.outlines or [Shape(class_names[label], tuple(box), (), crowd) for label, box, crowd in rows]
+        return [Shape(class_names[label], tuple(box), crowd=crowd) for label, box, crowd in rows]
+
+
+class _BoxColumns(NamedTuple):
+    """An entry for each box of a split."""
+
+    photo_indices: np.ndarray
+    labels: np.ndarray
+    crowd: np.ndarray
 
 
 @dataclass(frozen=True)
 class Split:
-    """The photos of one split. ``notes`` counts what was changed or dropped on reading, by kind."""
+    """The photos of one split, such as ``train``, with labels that index ``class_names``.
+
+    ``source`` is the file or folder that it was read from. ``notes`` counts what was changed or dropped on reading, by
+    kind.
+    """
 
     name: str
     source: Path
@@ -51,7 +75,10 @@ class Split:
     notes: Counter[str] = field(default_factory=Counter)
 
     def renumbered(self, class_names: Sequence[str], leave_out: Collection[str] = ()) -> "Split":
-        """The same photos, with labels that index ``class_names``. Classes are matched by name."""
+        """The same photos, with labels that index ``class_names``. Classes are matched by name.
+
+        Boxes of a class that is not among them are dropped if ``leave_out`` names it, and raise ``UserError`` if not.
+        """
         if tuple(class_names) == self.class_names:
             return self
         ids = {name: index for index, name in enumerate(class_names)}
@@ -77,30 +104,42 @@ class Split:
         return Split(self.name, self.source, tuple(class_names), list(map(renumber, self.records)), notes)
 
     @cached_property
-    def box_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For every box of the split: its photo's index, its label and its crowd flag."""
-        photos = np.arange(len(self.records)).repeat([len(record.labels) for record in self.records])
-        labels = np.concatenate([np.empty(0, np.int64), *(record.labels for record in self.records)])
-        return photos, labels, np.concatenate([np.empty(0, bool), *(record.crowd for record in self.records)])
+    def _box_columns(self) -> _BoxColumns:
+        box_counts = [len(record.labels) for record in self.records]
+        # The empty arrays let a split without photos be concatenated.
+        return _BoxColumns(
+            photo_indices=np.arange(len(self.records)).repeat(box_counts),
+            labels=np.concatenate([np.empty(0, np.int64), *(record.labels for record in self.records)]),
+            crowd=np.concatenate([np.empty(0, bool), *(record.crowd for record in self.records)]),
+        )
 
     def boxes_per_class(self, with_crowds: bool = False) -> np.ndarray:
-        _, labels, crowd = self.box_table
-        return np.bincount(labels if with_crowds else labels[~crowd], minlength=len(self.class_names))
+        """The ``(classes,)`` numbers of boxes. Crowd regions count only ``with_crowds``."""
+        boxes = self._box_columns
+        labels = boxes.labels if with_crowds else boxes.labels[~boxes.crowd]
+        return np.bincount(labels, minlength=len(self.class_names))
 
     def photos_per_class(self) -> np.ndarray:
-        photos, labels, _ = self.box_table
-        count = max(1, len(self.class_names))
-        pairs = np.sort(photos * count + labels)
-        return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] % count, minlength=len(self.class_names))
+        """The ``(classes,)`` numbers of photos that have a box or a crowd region of each class."""
+        boxes = self._box_columns
+        class_count = max(1, len(self.class_names))
+        # One number for each pair of a photo and a class, so that sorting brings the repeats together.
+        pairs = np.sort(boxes.photo_indices * class_count + boxes.labels)
+        is_first = np.diff(pairs, prepend=-1) > 0
+        return np.bincount(pairs[is_first] % class_count, minlength=len(self.class_names))
 
     @property
     def box_count(self) -> int:
+        """The number of boxes, without crowd regions."""
         return int(self.boxes_per_class().sum())
 
     def summary(self) -> str:
-        backgrounds = sum(not record.is_labelled for record in self.records)
-        masks = sum(record.mask is not None for record in self.records)
-        text = f"{self.name}: {len(self.records)} photos ({backgrounds} background), {self.box_count} boxes"
-        return "; ".join(
-            [text + f", {masks} masks" * bool(masks), *(f"{count} {kind}" for kind, count in self.notes.items())]
-        )
+        """One line for the log, with the numbers of photos, boxes and masks, and the notes."""
+        backgrounds = [record for record in self.records if not record.is_labelled]
+        masks = [record.mask for record in self.records if record.mask]
+        text = f"{self.name}: {len(self.records)} photos ({len(backgrounds)} background), {self.box_count} boxes"
+        if masks:
+            text += f", {len(masks)} masks"
+        for kind, count in self.notes.items():
+            text += f"; {count} {kind}"
+        return text

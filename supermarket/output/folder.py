@@ -1,4 +1,4 @@
-"""A command's hold on its output folder, and the ways in which results get into it."""
+"""Locking a command's output folder, and the ways in which results get into it."""
 
 import errno
 import hashlib
@@ -22,7 +22,8 @@ from supermarket.support.files import guarding, sha256_of
 
 logger = logging.getLogger(__name__)
 EARLIER_RUNS = "earlier_runs"
-_LOCK, _SCRATCH = ".supermarket.lock", ".supermarket.partial"
+_LOCK = ".supermarket.lock"
+_SCRATCH = ".supermarket.partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What file managers leave in a folder that someone has only looked at.
 _LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory|@eaDir")
@@ -39,15 +40,21 @@ def claim(
     option: str = "--out",
     shared: bool = False,
 ) -> Iterator["Output"]:
-    """Lock ``folder`` for a command that writes the files and subfolders in ``names``.
+    """Lock ``folder`` for a command that writes the files and subfolders in ``names``, and yield its ``Output``.
 
     ``photos`` and the other ``inputs`` are what it reads, and ``option`` is the flag that named the folder. With
     ``shared``, the result is a single file in any folder, so the lock and the ledger are that file's alone.
+
+    Raises ``UserError`` if the results would lie over or among the inputs or in a dataset, if another command holds the
+    lock, and if the disk fills up within the block.
     """
-    output = Output(absolute(folder), command, names, option, f".{names[0]}" if shared else "")
+    prefix = f".{names[0]}" if shared else ""
+    output = Output(absolute(folder), command, names, option, prefix)
     if output.folder.exists() and not output.folder.is_dir():
         raise UserError(f"{output.folder} is a file, and {option} needs a folder there.")
-    photos = list({photo.parent: photo for photo in photos}.values())  # One stands for its folder.
+    # One photo stands for its folder.
+    photo_by_folder = {photo.parent: photo for photo in photos}
+    photos = list(photo_by_folder.values())
     check_apart_from_inputs(output.folder, names, inputs, photos, option)
     check_outside_datasets(output.folder, names, [*inputs, *photos], option)
     try:
@@ -69,14 +76,20 @@ class Output:
     """
 
     def __init__(self, folder: Path, command: str, names: Sequence[str], option: str, prefix: str) -> None:
-        self.folder, self.names, self.option = folder, names, option
+        self.folder = folder
+        self.names = names
+        self.option = option
         self.ledger = Ledger(folder / f"{prefix}{LEDGER}", command)
-        self._lock, self._scratch = folder / f"{prefix}{_LOCK}", folder / f"{prefix}{_SCRATCH}"
+        self._lock = folder / f"{prefix}{_LOCK}"
+        self._scratch = folder / f"{prefix}{_SCRATCH}"
         self._copies: Path | None = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the lock. Folders that were made only for it go with it."""
+        """Hold the folder's lock within the block, or raise ``UserError`` if another command has it.
+
+        Folders that were made for the lock are removed afterwards if they are still empty.
+        """
         made = list(takewhile(lambda path: not path.exists(), [self.folder, *self.folder.parents]))
         try:
             holding = FileLock(self._lock).acquire(blocking=False)
@@ -97,19 +110,19 @@ class Output:
                     folder.rmdir()
 
     def require_own(self) -> list[Path]:
-        """Refuse if anything under ``names`` is someone else's, or has been changed since this command wrote it.
+        """Raise ``UserError`` if a file under ``names`` is someone else's, or has changed since this command wrote it.
 
-        Returns the files that a killed run left unfinished, of which that cannot be told.
+        Returns the files that a killed run left unfinished, which have no hash to compare with.
         """
         command = self.ledger.command
-        strangers = self.ledger.strangers(file for name in self.names for file in _files_in(self.folder / name))
-        for file, state in strangers.items():
+        mismatches = self.ledger.mismatches(file for name in self.names for file in _files_in(self.folder / name))
+        for file, state in mismatches.items():
             way_out = f"and is in the way of the results. Move it away, or choose another {self.option}."
             if state == "foreign":
                 raise UserError(f"{file} is not from {command}, {way_out}")
             if state == "changed":
                 raise UserError(f"{file} has been changed since {command} wrote it, {way_out}")
-        return list(strangers)
+        return list(mismatches)
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
@@ -122,7 +135,7 @@ class Output:
             self.ledger.add(hashes)
             self._swap_in(new, self.names)
         with suppress(OSError):  # Only tidies the ledger, which is right as it is.
-            self.ledger.forget(self.names, but=hashes)
+            self.ledger.forget(self.names, keep=hashes)
 
     @contextmanager
     def staged_anew(self) -> Iterator[Path]:
@@ -148,7 +161,7 @@ class Output:
 
         def guard(path: Path, scratch: Path | None) -> None:
             if path.exists():
-                self._keep_copies(self.ledger.strangers([path]))
+                self._keep_copies(self.ledger.mismatches([path]))
             if scratch:
                 self.ledger.add({path: sha256_of(scratch)})
 
@@ -156,7 +169,7 @@ class Output:
             yield
 
     def write(self, file: Path, content: bytes) -> None:
-        """Write and list a new file, without waiting for the disk as ``files.replacing`` does."""
+        """Write a new file and list it in the ledger. Unlike ``files.replacing``, this does not wait for the disk."""
         self.ledger.add({file: hashlib.sha256(content).hexdigest()})
         try:
             file.write_bytes(content)
@@ -165,11 +178,11 @@ class Output:
             raise
 
     def begin(self, file: Path) -> None:
-        """List a file that is about to be written bit by bit."""
+        """List in the ledger a file that is about to be written bit by bit. ``finish`` follows."""
         self.ledger.add({file: None})
 
     def finish(self, file: Path) -> None:
-        """List a file that was begun, as it is now."""
+        """List in the ledger the hash of a file for which ``begin`` was called, and which is now whole."""
         self.ledger.add({file: sha256_of(file)})
 
     def _require_empty(self) -> None:
@@ -178,6 +191,7 @@ class Output:
                 raise UserError(f"{self.folder} already exists and is not empty. Choose another {self.option}.")
 
     def _keep_copies(self, files: Iterable[Path]) -> None:
+        """Copy files that may hold someone's work into ``earlier_runs/N``."""
         for file in files:
             self._copies = self._copies or new_earlier_run(self.folder)
             copy = self._copies / file.relative_to(self.folder)
@@ -198,7 +212,10 @@ class Output:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _swap_in(self, new: Path, names: Sequence[str]) -> None:
-        """Only renames, which need no room. If one fails, as for a table that is open in Excel, all are undone."""
+        """Replace ``names`` in the folder with those in ``new``.
+
+        It only renames, which needs no room. If one rename fails, as for a table that is open in Excel, all are undone.
+        """
         old = self._scratch / "old"
         old.mkdir()
         moves = [(self.folder / name, old / name) for name in reversed(names)]
@@ -216,8 +233,9 @@ class Output:
 
 
 def new_earlier_run(folder: Path) -> Path:
-    """The first ``earlier_runs/N`` of a folder that does not exist yet."""
-    return next(path for number in count(1) if not (path := folder / EARLIER_RUNS / str(number)).exists())
+    """The path ``folder/earlier_runs/N`` with the lowest ``N`` that is not taken. It is not made."""
+    candidates = (folder / EARLIER_RUNS / str(number) for number in count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def _files_in(path: Path) -> Iterator[Path]:

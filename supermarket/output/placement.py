@@ -10,7 +10,10 @@ from supermarket.formats.results import PREDICTED_LABELS
 def check_apart_from_inputs(
     folder: Path, names: Collection[str], inputs: Collection[Path], photos: Collection[Path], option: str
 ) -> None:
-    """Refuse an input at or below the ``names`` that get written in ``folder``, and photos right beside them."""
+    """Raise ``UserError`` if writing ``names`` in ``folder`` would replace an input, or put results among ``photos``.
+
+    ``option`` is the flag that named the folder, for the message.
+    """
     real_folder = folder.resolve()
     for photo in photos:
         if photo.parent.resolve() == real_folder:
@@ -23,10 +26,11 @@ def check_apart_from_inputs(
 
 
 def check_outside_datasets(folder: Path, names: Collection[str], inputs: Iterable[Path], option: str) -> None:
-    """Refuse a folder anywhere in a dataset that ``inputs`` belong to, or right inside any other dataset.
+    """Raise ``UserError`` if writing ``names`` in ``folder`` would put results into a dataset.
 
-    Further down it may lie, as one labelled photo in a home folder must not bar all below it. So it may in a
-    ``work_dirs``. No dataset is read from either place.
+    The folder may lie nowhere in a dataset that ``inputs`` belong to, and not right inside any other. It may lie
+    further down in another, as one labelled photo in a home folder must not bar all below it, and it may always lie in
+    a ``work_dirs``. No dataset is read from either place.
     """
     from supermarket.formats.locations import dataset_around, is_dataset_part  # It imports every format's reader.
 
@@ -37,7 +41,9 @@ def check_outside_datasets(folder: Path, names: Collection[str], inputs: Iterabl
     dataset = dataset_around(folder)
     if dataset is None:
         return
-    below = folder.relative_to(dataset) if folder.is_relative_to(dataset) else folder.resolve().relative_to(dataset)
+    # The dataset may have been found only by following a link.
+    inside = folder if folder.is_relative_to(dataset) else folder.resolve()
+    below = inside.relative_to(dataset)
     is_right_inside = len([name for name in below.parts if not is_dataset_part(name)]) <= 1
     is_read = any(dataset.resolve() in (path.resolve(), path.parent.resolve()) for path in inputs)
     if "work_dirs" not in below.parts and (is_right_inside or is_read):

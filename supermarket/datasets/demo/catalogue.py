@@ -10,7 +10,10 @@ Rgb = tuple[int, int, int]
 
 
 class Product(NamedTuple):
-    """``size_wh`` is in pixels on a shelf 100 high. ``stack`` is how many may stand on one another."""
+    """A product of the demo store: a pack of some ``shape``, such as ``can``, in the colour ``body`` with a ``band``.
+
+    ``size_wh`` is in pixels on a shelf that is 100 high. ``stack`` is how many may stand on one another.
+    """
 
     name: str
     shape: str
@@ -20,9 +23,18 @@ class Product(NamedTuple):
     stack: int = 1
 
 
-RED, ORANGE, YELLOW, GREEN = (205, 30, 40), (245, 135, 25), (250, 210, 45), (40, 150, 70)
-TEAL, BLUE, SKY, PURPLE = (20, 165, 160), (30, 70, 175), (140, 200, 240), (115, 50, 150)
-PINK, BROWN, BLACK, WHITE = (240, 120, 170), (105, 60, 30), (35, 32, 35), (245, 243, 235)
+RED = (205, 30, 40)
+ORANGE = (245, 135, 25)
+YELLOW = (250, 210, 45)
+GREEN = (40, 150, 70)
+TEAL = (20, 165, 160)
+BLUE = (30, 70, 175)
+SKY = (140, 200, 240)
+PURPLE = (115, 50, 150)
+PINK = (240, 120, 170)
+BROWN = (105, 60, 30)
+BLACK = (35, 32, 35)
+WHITE = (245, 243, 235)
 
 # Commonest first. Names that share their first word are look-alikes: one pack with a band of another colour.
 CATALOGUE = (
@@ -55,10 +67,14 @@ _LAUNCH_SHARE = 0.3
 
 
 def shelf_shares(products: int = len(CATALOGUE), launched: int = 0) -> np.ndarray:
-    """How often each of the first ``products`` is stocked: a long tail, in which the last ``launched`` stand out."""
+    """How often each of the catalogue's first ``products`` is stocked, as ``(products,)`` shares that add up to 1.
+
+    They fall off in a long tail, except that the last ``launched`` products together get 30%.
+    """
     if not 0 <= launched < products <= len(CATALOGUE):
         raise UserError(f"The demo store stocks 1 to {len(CATALOGUE)} products, and launches fewer than it stocks.")
     shares = 1 / np.arange(1, products + 1) ** 0.9
     if launched:
-        shares[-launched:] = shares[:-launched].sum() * _LAUNCH_SHARE / (1 - _LAUNCH_SHARE) / launched
+        launch_total = shares[:-launched].sum() * _LAUNCH_SHARE / (1 - _LAUNCH_SHARE)
+        shares[-launched:] = launch_total / launched
     return shares / shares.sum()

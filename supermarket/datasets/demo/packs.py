@@ -31,8 +31,18 @@ def _ink_on(colour: Rgb) -> Rgb:
 
 @cache
 def pack_picture(product: Product) -> np.ndarray:
-    """A large BGRA picture of the pack's front."""
+    """The pack's front as ``(height, width, 4)`` uint8 BGRA, at four times its ``size_wh``. Do not change it."""
     width, height = (side * _OVERSAMPLING for side in product.size_wh)
+    picture = _shaded(_printed_front(product, width, height), product)
+    outline = _outline(product, width, height)
+    edge_bgr = [0.55 * value for value in product.body[::-1]]
+    cv2.polylines(picture, [outline], isClosed=True, color=edge_bgr, thickness=_OVERSAMPLING + 2)
+    alpha = cv2.fillPoly(np.zeros((height, width), np.uint8), [outline], (255,))
+    return np.dstack([picture, alpha])
+
+
+def _printed_front(product: Product, width: int, height: int) -> np.ndarray:
+    """A flat BGR rectangle with the pack's band, brand name, emblem and lid."""
     front = Image.new("RGB", (width, height), product.body)
     draw = ImageDraw.Draw(front)
     lies_flat = width > height
@@ -45,20 +55,28 @@ def pack_picture(product: Product) -> np.ndarray:
     ink = _ink_on(product.band)
     draw.text((width / 2, (top + bottom) / 2 * height), brand, ink, font, "mm", stroke_width=1, stroke_fill=ink)
     if not lies_flat and product.shape not in _BANDS:
-        radius, centre = min(0.26 * width, 0.15 * height), 0.72 * height
+        radius = min(0.26 * width, 0.15 * height)
+        centre = 0.72 * height
         emblem = (width / 2 - radius, centre - radius, width / 2 + radius, centre + radius)
         draw.ellipse(emblem, product.band, _ink_on(product.body), _OVERSAMPLING)
     if product.shape in _TOPS:
         draw.rectangle((0, 0, width, _TOPS[product.shape] * height), _METAL if product.shape == "can" else product.band)
+    return np.asarray(front)[..., ::-1]
 
-    half = np.array(_OUTLINES[product.shape])
-    outline = ((np.vstack([half, half[::-1] * (-1, 1)]) + np.array([0.5, 0])) * (width - 1, height - 1)).astype(
-        np.int32
-    )
-    across = np.linspace(-1, 1, width)[:, None]
+
+def _shaded(front: np.ndarray, product: Product) -> np.ndarray:
+    """``front`` as if it were curved: darker towards its sides, with a highlight left of its middle."""
+    across = np.linspace(-1, 1, front.shape[1])[:, None]
     roundness = 0.08 if product.shape in ("box", "carton") else 0.4
-    shine = 150 * roundness * np.exp(-(((across + 0.4) / 0.12) ** 2))
-    shaded = (np.asarray(front)[..., ::-1] * (1 - roundness * across**2) + shine).clip(0, 255).astype(np.uint8)
-    picture = np.ascontiguousarray(shaded)
-    cv2.polylines(picture, [outline], True, [0.55 * value for value in product.body[::-1]], _OVERSAMPLING + 2)
-    return np.dstack([picture, cv2.fillPoly(np.zeros((height, width), np.uint8), [outline], (255,))])
+    brightness = 1 - roundness * across**2
+    highlight = 150 * roundness * np.exp(-(((across + 0.4) / 0.12) ** 2))
+    shaded = (front * brightness + highlight).clip(0, 255).astype(np.uint8)
+    return np.ascontiguousarray(shaded)
+
+
+def _outline(product: Product, width: int, height: int) -> np.ndarray:
+    """The ``(n, 2)`` corners of the pack in whole pixels."""
+    right_half = np.array(_OUTLINES[product.shape])
+    left_half = right_half[::-1] * (-1, 1)
+    fractions = np.vstack([right_half, left_half]) + np.array([0.5, 0])
+    return (fractions * (width - 1, height - 1)).astype(np.int32)

@@ -1,5 +1,7 @@
 """The demo store as an ordinary YOLO dataset, with a PNG mask beside each label file."""
 
+from functools import partial
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +23,20 @@ _SPLITS = ("train", "val")
 
 
 def write_demo_store(
-    folder: Path,
+    folder: str | PathLike[str],
     train_photos: int = 400,
     val_photos: int = 60,
     seed: int = 0,
     products: int = len(CATALOGUE),
     launched: int = 0,
 ) -> Path:
-    """Draw the store into ``folder``, unless it is already there, and return its ``data.yaml``."""
-    counts = dict(zip(_SPLITS, (train_photos, val_photos), strict=True))
+    """Draw the store into ``folder``, unless it is already there, and return the path of its ``data.yaml``.
+
+    ``products`` and ``launched`` are as for ``shelf_shares``. The same arguments give the same files. A ``folder`` that
+    holds anything else is first moved into ``earlier_runs`` beside it.
+    """
+    folder = Path(folder)
+    counts = {"train": train_photos, "val": val_photos}
     shares = shelf_shares(products, launched)
     description = {
         **{split: f"images/{split}" for split in _SPLITS},
@@ -37,15 +44,17 @@ def write_demo_store(
         "mask_names": list(SHELF_CLASSES),
         "generated": {"by": f"supermarket {__version__}", "seed": seed, "photos": counts, "launched": launched},
     }
-    path, text = folder / "data.yaml", yaml.safe_dump(description, sort_keys=False)
+    path = folder / "data.yaml"
+    text = yaml.safe_dump(description, sort_keys=False)
     if path.exists() and path.read_text() == text:
         return path
     if folder.is_dir() and any(folder.iterdir()):  # Another store, which someone may have edited.
         aside = new_earlier_run(folder.parent)
         aside.mkdir(parents=True)
         folder.rename(aside / folder.name)
-    photos = [(folder, split, index, seed, shares) for split, count in counts.items() for index in range(count)]
-    for _ in track(map_in_threads(lambda photo: _write_photo(*photo), photos), "Drawing the demo store", len(photos)):
+    photos = [(split, index) for split, count in counts.items() for index in range(count)]
+    written = map_in_threads(partial(_write_photo, folder, seed, shares), photos)
+    for _ in track(written, "Drawing the demo store", len(photos)):
         pass
     # data.yaml comes last, so that its presence vouches for the rest.
     with replacing(path) as scratch:
@@ -53,7 +62,9 @@ def write_demo_store(
     return path
 
 
-def _write_photo(folder: Path, split: str, index: int, seed: int, shares: np.ndarray) -> None:
+def _write_photo(folder: Path, seed: int, shares: np.ndarray, photo: tuple[str, int]) -> None:
+    """Draw and write one photo with its mask and labels. ``photo`` is its split and its number there."""
+    split, index = photo
     scene = draw_scene(np.random.default_rng([seed, _SPLITS.index(split), index]), shares=shares)
     stem = f"demo_{split}_{index:05d}"
     write_image(folder / "images" / split / f"{stem}.jpg", scene.image)

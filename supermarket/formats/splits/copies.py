@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from supermarket.formats.records import Record
 
 Pairs = Iterable[tuple[int, int]]
+"""Indices of photos that are copies of each other. There are enough to connect each group, not all that hold."""
 # What Roboflow, augmentation scripts and file managers append to a stem. "photo (2)" is not among them, since
 # Windows numbers different photos so when it renames many at once.
 _COPY_SUFFIX = re.compile(
@@ -27,22 +28,28 @@ _NEIGHBOURS = 6
 
 
 def original_stem(image: Path) -> str:
-    """The stem of the photo from which this one was made, by its name."""
+    """A photo's stem without the suffixes that mark a copy: ``shelf`` for ``shelf_aug2.jpg``."""
     return _COPY_SUFFIX.sub("", image.stem)
 
 
 def same_name(records: Sequence[Record]) -> Pairs:
-    """Augmented copies. Plain namesakes in different folders, such as two IMG_0001, are not taken for copies."""
+    """The pairs of indices of photos whose names mark them as copies of one original.
+
+    Plain namesakes in different folders, such as two IMG_0001, are not taken for copies.
+    """
     stems = [original_stem(record.image) for record in records]
     copied = {stem for stem, record in zip(stems, records, strict=True) if stem != record.image.stem}
-    return _pairs((stem, index) for index, stem in enumerate(stems) if stem in copied)
+    return _pairs_with_equal_keys((stem, index) for index, stem in enumerate(stems) if stem in copied)
 
 
 def same_bytes(records: Sequence[Record]) -> Pairs:
-    """In a large set most sizes recur by chance, so a file is read whole only if its end matches another's too."""
+    """The pairs of indices of photos whose files are identical.
+
+    In a large set most sizes recur by chance, so a file is read whole only if its end matches another's too.
+    """
     suspects: Iterable[int] = range(len(records))
     for key in (os.path.getsize, partial(_digest, last_bytes=4096), _digest):
-        pairs = _pairs((key(records[index].image), index) for index in suspects)
+        pairs = _pairs_with_equal_keys((key(records[index].image), index) for index in suspects)
         suspects = sorted({index for pair in pairs for index in pair})
     return pairs
 
@@ -57,7 +64,10 @@ def _digest(path: Path, last_bytes: int | None = None) -> bytes:
 def same_picture(
     thumbnails: Sequence[np.ndarray], min_correlation: float = _MIN_CORRELATION
 ) -> Iterator[tuple[int, int]]:
-    """Copies that were saved again, resized, brightened, mirrored or turned by right angles."""
+    """Yield the pairs of indices of square grey thumbnails that correlate by at least ``min_correlation``.
+
+    This finds copies that were saved again, resized, brightened, mirrored or turned by right angles.
+    """
     if len(thumbnails) < 2:
         return
     # Mirroring changes only the signs of cosine coefficients and turning transposes them, so copies lie close here.
@@ -74,7 +84,7 @@ def same_picture(
 
 
 def families(count: int, *relations: Pairs) -> list[list[int]]:
-    """The indices up to ``count``, grouped so that related ones share a group."""
+    """The indices below ``count`` in sorted groups, so that the two of every pair in ``relations`` share a group."""
     groups = DisjointSet(range(count))
     for pairs in relations:
         for first, second in pairs:
@@ -82,7 +92,7 @@ def families(count: int, *relations: Pairs) -> list[list[int]]:
     return sorted(map(sorted, groups.subsets()))
 
 
-def _pairs(keyed: Iterable[tuple[Hashable, int]]) -> list[tuple[int, int]]:
+def _pairs_with_equal_keys(keyed: Iterable[tuple[Hashable, int]]) -> list[tuple[int, int]]:
     groups = defaultdict(list)
     for key, index in keyed:
         groups[key].append(index)
@@ -95,6 +105,10 @@ def _standardised(picture: np.ndarray) -> np.ndarray:
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    first, second = _standardised(first), _standardised(second)
-    views = (view[::rows, ::columns] for view in (second, second.T) for rows in (1, -1) for columns in (1, -1))
+    """The highest correlation of ``first`` with ``second`` in any of its eight turns and mirrorings."""
+    first = _standardised(first)
+    second = _standardised(second)
+    views = []
+    for view in (second, second.T):
+        views += [view, view[:, ::-1], view[::-1], view[::-1, ::-1]]
     return max(float(np.vdot(first, view)) for view in views)

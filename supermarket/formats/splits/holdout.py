@@ -8,7 +8,8 @@ from supermarket.formats.images.thumbnails import Version, stored_thumbnails, ve
 from supermarket.formats.records import Record
 from supermarket.formats.splits.copies import families, original_stem, same_bytes, same_name, same_picture
 
-VAL_SHARE, SEED = 0.2, 0
+VAL_SHARE = 0.2
+SEED = 0
 # Frames of a fixed camera are as alike as copies, except by this stricter measure if anything on the shelf has moved.
 _STRICT_CORRELATION = 0.999
 # So many look-alikes are taken for copies of one photo, however small the set.
@@ -16,8 +17,10 @@ _MAX_COPIES = 10
 
 
 class _Groups(NamedTuple):
+    """The indices of photos, in groups of copies that must stay on one side."""
+
     indices: list[list[int]]
-    has_scene: bool
+    has_fixed_view: bool
 
 
 # A training run opens its dataset several times.
@@ -25,32 +28,47 @@ _LAST_GROUPS: dict[tuple[Version, ...], _Groups] = {}
 
 
 def hold_out(records: Sequence[Record]) -> tuple[list[Record], list[Record]]:
-    """Training and validation photos. A photo's side follows from its name, so adding other photos moves none.
+    """Part ``records`` into training photos and about a fifth of validation photos, and return the two lists.
 
-    Copies stay together, on the side of the one with the shortest name. A group crosses over only where chance would
-    leave a side without labels, or most photos in validation with it.
+    A photo's side follows from a hash of its name, so adding other photos moves none. Copies stay together, on the side
+    of the one with the shortest name. A group crosses over only where chance would leave a side without labels, or put
+    most photos in validation.
     """
     groups = _groups_of(records).indices
-    draws = [_draw(min((original_stem(records[index].image) for index in group), key=_shortest)) for group in groups]
-    draws = [1 if 2 * len(group) > len(records) else draw for draw, group in zip(draws, groups, strict=True)]
-    labelled = sorted(
-        draw for draw, group in zip(draws, groups, strict=True) if any(records[index].is_labelled for index in group)
-    )
-    limit = VAL_SHARE
-    if len(set(labelled)) > 1:
-        limit = min(max(limit, labelled[0]), max(draw for draw in labelled if draw < labelled[-1]))
-    elif labelled:
-        limit = -1
-    held = {index for draw, group in zip(draws, groups, strict=True) if draw <= limit for index in group}
-    return (
-        [record for index, record in enumerate(records) if index not in held],
-        [record for index, record in enumerate(records) if index in held],
-    )
+    draws = []
+    labelled_draws = set()
+    for group in groups:
+        if 2 * len(group) > len(records):
+            draw = 1.0  # Always trained on.
+        else:
+            stems = [original_stem(records[index].image) for index in group]
+            draw = _draw(min(stems, key=_shortest))
+        draws.append(draw)
+        if any(records[index].is_labelled for index in group):
+            labelled_draws.add(draw)
+
+    max_val_draw = _max_val_draw(sorted(labelled_draws))
+    held_out = set()
+    for group, draw in zip(groups, draws, strict=True):
+        if draw <= max_val_draw:
+            held_out.update(group)
+    train = [record for index, record in enumerate(records) if index not in held_out]
+    val = [record for index, record in enumerate(records) if index in held_out]
+    return train, val
 
 
-def has_scene(records: Sequence[Record]) -> bool:
-    """Whether so many photos look alike that ``hold_out`` may put some of them on each side."""
-    return _groups_of(records).has_scene
+def _max_val_draw(labelled_draws: Sequence[float]) -> float:
+    """``VAL_SHARE``, moved as little as leaves one of the sorted, distinct ``labelled_draws`` on each side."""
+    if not labelled_draws:
+        return VAL_SHARE
+    if len(labelled_draws) == 1:
+        return -1  # The only labels are needed for training, so nothing is held out.
+    return min(max(VAL_SHARE, labelled_draws[0]), labelled_draws[-2])
+
+
+def has_fixed_view(records: Sequence[Record]) -> bool:
+    """Whether so many photos look alike, as from a fixed camera, that ``hold_out`` may put some on each side."""
+    return _groups_of(records).has_fixed_view
 
 
 def _groups_of(records: Sequence[Record]) -> _Groups:
@@ -64,28 +82,37 @@ def _groups_of(records: Sequence[Record]) -> _Groups:
 
 
 def _find_groups(records: Sequence[Record], versions: Sequence[Version]) -> _Groups:
-    """Look-alikes that outnumber a whole validation split are a scene, in which only closer copies stay together."""
-    count, thumbnails = len(records), stored_thumbnails(records, versions)
-    certain = [*same_name(records), *same_bytes(records)]
-    alike, has_scene = [], False
+    """Group the copies among ``records``.
+
+    Look-alikes that outnumber a whole validation split are a fixed camera's view. Among those, only the closest copies
+    stay together.
+    """
+    count = len(records)
+    thumbnails = stored_thumbnails(records, versions)
+    certain_pairs = [*same_name(records), *same_bytes(records)]
+    max_copies = min(count - 1, max(_MAX_COPIES, VAL_SHARE * count))
+    alike_pairs = []
+    is_fixed_view = False
     for group in families(count, same_picture(thumbnails)):
-        pairs = [(group[0], other) for other in group[1:]]
-        if len(group) > min(count - 1, max(_MAX_COPIES, VAL_SHARE * count)):
-            close = same_picture([thumbnails[index] for index in group], _STRICT_CORRELATION)
-            pairs, has_scene = [(group[first], group[second]) for first, second in close], count > 1
-        alike += pairs
-    groups = families(count, certain, alike)
+        if len(group) > max_copies:
+            close_pairs = same_picture([thumbnails[index] for index in group], _STRICT_CORRELATION)
+            alike_pairs += [(group[first], group[second]) for first, second in close_pairs]
+            is_fixed_view = count > 1
+        else:
+            alike_pairs += [(group[0], other) for other in group[1:]]
+    groups = families(count, certain_pairs, alike_pairs)
     # The largest group is trained on, and the rest must be enough to validate on.
-    if alike and count - max(map(len, groups)) < VAL_SHARE * count:
-        groups = families(count, certain)
-    return _Groups(groups, has_scene)
+    if alike_pairs and count - max(map(len, groups)) < VAL_SHARE * count:
+        groups = families(count, certain_pairs)
+    return _Groups(groups, is_fixed_view)
 
 
 def _shortest(stem: str) -> tuple[int, str]:
-    """A copy's name is usually the original's and more."""
+    """Sorts short stems first, since a copy's name is usually the original's and more."""
     return len(stem), stem
 
 
 def _draw(stem: str) -> float:
+    """A number from 0 to 1 that looks random, and follows from ``stem`` alone."""
     digest = hashlib.sha256(f"{SEED}/{stem}".encode(errors="backslashreplace")).digest()
     return int.from_bytes(digest[:8], "big") / 2**64

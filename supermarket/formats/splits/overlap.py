@@ -8,25 +8,26 @@ from functools import cache, partial
 from supermarket.formats.findings import Findings
 from supermarket.formats.records import Split
 
-# A validation split with less than this share of all photos to itself is none.
+# A validation split that has less than this share of all photos to itself is replaced by a held-out one.
 _MIN_VAL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """How to part train and val: take ``photos`` out of the split ``giving_way``, or hold a new val out of both.
+    """How to part a train and a val split that share photos. The default is for two that share none.
 
-    ``val_only`` has the photos that only the stated val split names.
+    Either ``photos`` are taken out of the split named ``remove_from``, or, with ``needs_holdout``, a new val split is
+    held out of both. ``val_only`` then has the photos that only the stated val split names.
     """
 
-    giving_way: str = ""
+    remove_from: str = ""
     photos: set[str] = field(default_factory=set)
     needs_holdout: bool = False
     val_only: set[str] = field(default_factory=set)
 
     def removed_from(self, split: Split, findings: Findings) -> Split:
         """``split`` without the photos that the other one keeps, each of which is noted."""
-        if split.name != self.giving_way:
+        if split.name != self.remove_from:
             return split
         other = "val" if split.name == "train" else "train"
         for photo in sorted(self.photos):
@@ -35,7 +36,12 @@ class Overlap:
 
 
 def overlap_of(train: Sequence[str], val: Sequence[str]) -> Overlap:
-    """Shared photos stay in val, unless they are most of train. A link to a folder names the same photos as it."""
+    """Decide how to part two splits, given the paths of their photos.
+
+    Shared photos stay in val, unless they are most of train. A link to a folder names the same photos as that folder.
+    """
+    if not val:
+        return Overlap()
     real_folder = cache(os.path.realpath)
 
     def identity(photo: str) -> tuple[str, str]:
@@ -43,10 +49,13 @@ def overlap_of(train: Sequence[str], val: Sequence[str]) -> Overlap:
         return real_folder(folder), name
 
     in_val = {identity(photo): photo for photo in val}
-    shared = {photo: in_val[key] for photo in (train if val else ()) if (key := identity(photo)) in in_val}
+    # From each shared photo's path in train to its path in val.
+    shared = {photo: in_val[key] for photo in train if (key := identity(photo)) in in_val}
+    if not shared:
+        return Overlap()
     if 2 * len(shared) <= len(train):
-        return Overlap("train", set(shared)) if shared else Overlap()
+        return Overlap(remove_from="train", photos=set(shared))
     val_only = set(val) - set(shared.values())
     if len(val_only) >= _MIN_VAL_SHARE * (len(train) + len(val_only)):
-        return Overlap("val", set(shared.values()))
+        return Overlap(remove_from="val", photos=set(shared.values()))
     return Overlap(needs_holdout=True, val_only=val_only)
