@@ -38,9 +38,9 @@ def load(
     from supermarket.errors import UserError
     from supermarket.formats.paths import absolute
     from supermarket.runtime.bundles.bundle import Bundle, is_bundle
-    from supermarket.support.memory import collector_paused, expect_large_arrays
+    from supermarket.support.host import undoing_model_building
+    from supermarket.support.memory import collector_paused
 
-    expect_large_arrays()
     path = absolute(model)
     if is_bundle(path):
         from supermarket.runtime.bundles.precision import runners_for
@@ -55,6 +55,7 @@ def load(
         with collector_paused():
             from supermarket.engine.inference import checkpoint_predictor
 
-        predictor = checkpoint_predictor(path, device)
+        with undoing_model_building():
+            predictor = checkpoint_predictor(path, device)
     for_boxes = {"conf": conf, "iou": iou, "max_boxes": max_boxes, "nms": nms, "class_aware": class_aware}
     return predictor.with_settings(img_size=img_size, tta=tta, tile=tile, classes=classes, **for_boxes)

@@ -45,6 +45,7 @@ HOOKS = _child(mmdet.registry.HOOKS, "engine.hooks")
 METRICS = _child(mmdet.registry.METRICS, "engine.metrics")
 PARAM_SCHEDULERS = _child(mmdet.registry.PARAM_SCHEDULERS, "engine.optim.parameter_groups")
 OPTIMIZERS = _child(mmdet.registry.OPTIMIZERS, "engine.optim.parameter_groups")
+OPTIM_WRAPPERS = _child(mmdet.registry.OPTIM_WRAPPERS, "engine.optim.wrappers")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.registry.OPTIM_WRAPPER_CONSTRUCTORS, "engine.optim.parameter_groups")
 
 # The rows of a backbone's or neck's table. They have their own registry because "Conv" means nn.Conv2d to mmcv.
@@ -58,7 +59,6 @@ for _parent in (
     mmengine.registry.LOG_PROCESSORS,
     mmengine.registry.LOOPS,
     mmengine.registry.MODEL_WRAPPERS,
-    mmengine.registry.OPTIM_WRAPPERS,
     mmengine.registry.TASK_UTILS,
     mmengine.registry.VISBACKENDS,
     mmengine.registry.VISUALIZERS,

@@ -146,7 +146,8 @@ def test_bfloat16_is_the_default_only_where_it_is_native(blocks, tmp_path, monke
 
 def test_a_checkpoint_runs_without_the_model_zoos_and_they_still_come_when_named(trained_unet, trained):
     program = f"""
-import sys, supermarket
+import sys, supermarket.support.process
+supermarket.support.process.start_command()
 for folder in {[str(trained), str(trained_unet)]}:
     supermarket.load(folder + "/best.pth")
 assert not {{"mmdet.models", "mmseg.models", "matplotlib", "mmengine.runner"}} & set(sys.modules)

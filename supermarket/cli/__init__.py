@@ -1,7 +1,6 @@
 """The ``supermarket`` command. Each subcommand imports its work only when it runs, so that help is instant."""
 
 import argparse
-import logging
 import sys
 from collections.abc import Sequence
 
@@ -34,14 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, command in _COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     arguments = parser.parse_args(argv)
-
-    from supermarket.support.memory import collect_seldom
-    from supermarket.support.messages import show_messages
-
-    collect_seldom()
-    show_messages()
-    logging.raiseExceptions = False  # On a full disk, each line of a log would print a traceback.
     try:
+        _tune_process(arguments.command)
         _COMMANDS[arguments.command].run(arguments)
     except UserError as error:
         return _fail(str(error))
@@ -65,6 +58,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("Interrupted." + way_on.get(arguments.command, ""), file=sys.stderr)
         return 130
     return 0
+
+
+def _tune_process(command: str) -> None:
+    """Make the process-wide settings that a command runs best with, and that the library leaves alone."""
+    from supermarket.formats.images.pillow_files import raise_pillow_limit
+    from supermarket.support.memory import keep_freed_memory
+    from supermarket.support.process import start_command
+
+    start_command()
+    raise_pillow_limit()
+    if command != "data":  # Every other command may run a network.
+        keep_freed_memory()
 
 
 def _fail(message: str) -> int:

@@ -38,8 +38,4 @@ def open_model(arguments: Namespace, **more: Any) -> tuple[Any, str | None]:
         settings = inference_settings(vars(arguments).get("config"), arguments.cfg_options, settings)
     flags = {name: getattr(arguments, name) for name in ("tta", "tile", "nms", "precision", "threads")}
     device = settings["device"] or "auto"
-
-    from supermarket.support.memory import keep_freed_memory
-
-    keep_freed_memory()
     return load(arguments.model, device=device, img_size=settings["img_size"], **flags, **more), settings["data"]

@@ -20,7 +20,6 @@ def run(arguments: Namespace) -> None:
 
     from supermarket.monitor.service import monitor, repair, summary_of
     from supermarket.monitor.settings import read_settings
-    from supermarket.support.memory import keep_freed_memory
 
     settings, stop = read_settings(arguments.settings), threading.Event()
     if arguments.repair:
@@ -29,7 +28,6 @@ def run(arguments: Namespace) -> None:
     if arguments.status:
         print(json.dumps(summary_of(settings), indent=2))
         return
-    keep_freed_memory()
     handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         print(json.dumps(monitor(settings, stop, arguments.once, arguments.relearn), indent=2))

@@ -1,28 +1,14 @@
-"""mmengine assumes CUDA for mixed precision, for distributed training and wherever a GPU is visible."""
+"""mmengine assumes CUDA for distributed training and wherever a GPU is visible."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 
 import mmengine.device.utils
 import torch
-from mmengine.optim import OptimWrapper
-from mmengine.registry import OPTIM_WRAPPERS
 
 # The other processes wait while the first labels, calibrates or scores alone, which can take hours. NCCL's own limit
 # is 10 minutes. A long one costs little, since torchrun stops all processes as soon as one fails.
 _TIMEOUT_SECONDS = 24 * 3600
-
-
-@OPTIM_WRAPPERS.register_module()
-class CpuAmpOptimWrapper(OptimWrapper):
-    """bfloat16 autocast on a CPU, which ``AmpOptimWrapper`` refuses. bfloat16 needs no loss scaling."""
-
-    @contextmanager
-    def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
-        with super().optim_context(model), torch.autocast("cpu", torch.bfloat16):
-            yield
 
 
 def make_gradients_dense(model: torch.nn.Module) -> None:

@@ -1,6 +1,8 @@
-"""Importing one class of mmdet or mmseg imports their whole model zoos, with matplotlib, pandas and scikit-learn.
+"""Importing a few of OpenMMLab's modules without their packages' ``__init__``, so that a command starts sooner.
 
-That takes longer than PyTorch's own import and most predictions together.
+Importing one class of mmdet or mmseg imports their whole model zoos, with matplotlib, pandas and scikit-learn. That
+takes longer than PyTorch's own import and most predictions together. This module hooks into the imports of the whole
+process, so only the command line uses it.
 """
 
 import ast
@@ -15,20 +17,34 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_HEAVY = (
-    *("mmdet.models.", "mmdet.utils.", "mmseg.models.", "mmseg.utils."),
-    *("mmcv.cnn.", "mmcv.ops.", "mmengine.model.", "mmengine.optim."),
+_HEAVY_PACKAGES = (
+    "mmcv.cnn.",
+    "mmcv.ops.",
+    "mmdet.models.",
+    "mmdet.utils.",
+    "mmengine.model.",
+    "mmengine.optim.",
+    "mmseg.models.",
+    "mmseg.utils.",
 )
 
 
+def _parent_of(module_name: str) -> str:
+    return module_name.rpartition(".")[0]
+
+
 class _HollowPackage(ModuleType):
-    """Does one of its ``__init__``'s imports when that name is asked for."""
+    """Stands in for a package, and does one of its ``__init__``'s imports when that name is asked for."""
 
     @cached_property
     def _homes(self) -> dict[str, str]:
-        statements = ast.parse(Path(str(self.__file__)).read_bytes()).body
-        imports = [statement for statement in statements if isinstance(statement, ast.ImportFrom)]
-        return {alias.name: "." * one.level + (one.module or "") for one in imports for alias in one.names}
+        """The module, often a relative name, from which ``__init__`` imports each name."""
+        homes = {}
+        for statement in ast.parse(Path(str(self.__file__)).read_bytes()).body:
+            if isinstance(statement, ast.ImportFrom):
+                for alias in statement.names:
+                    homes[alias.name] = "." * statement.level + (statement.module or "")
+        return homes
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name not in self._homes:
@@ -42,12 +58,16 @@ class _HollowPackage(ModuleType):
 
 
 class _HollowImporter(MetaPathFinder, Loader):
+    """Answers the import of a heavy package with a hollow one, and lists those in ``packages``."""
+
     def __init__(self) -> None:
         self.packages: list[str] = []
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if f"{name}.".startswith(_HEAVY) else None
-        if spec is None or spec.submodule_search_locations is None:
+        if not f"{name}.".startswith(_HEAVY_PACKAGES):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or spec.submodule_search_locations is None:  # Not a package.
             return None
         spec.loader = self
         return spec
@@ -59,16 +79,49 @@ class _HollowImporter(MetaPathFinder, Loader):
         self.packages.append(module.__name__)
 
 
+class _KeptModules(MetaPathFinder, Loader):
+    """Answers the import of a module that has already run, within a hollow package, with that very module.
+
+    Run again, it would define and register its classes twice. Left in ``sys.modules``, it would be found there, and
+    Python would neither import its real package nor make it an attribute of that.
+    """
+
+    def __init__(self, modules: dict[str, ModuleType]) -> None:
+        self._modules = modules
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        own_spec = self._modules[name].__spec__
+        return ModuleSpec(name, self, origin=self._modules[name].__file__, loader_state=own_spec)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._modules.pop(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__spec__ = module.__spec__.loader_state
+        # Its own imports do not run again, and may be the only ones of some modules beside it.
+        for name in list(self._modules):
+            if _parent_of(name) == _parent_of(module.__name__):
+                importlib.import_module(name)
+
+
 @contextmanager
 def importing_only_what_is_named() -> Iterator[None]:
-    """Afterwards the stand-ins are gone, so that a later import, a user's or a registry's, gets the whole package."""
-    finder = _HollowImporter()
-    sys.meta_path.insert(0, finder)
+    """Within the block, importing a name from a heavy package runs only the module that defines it.
+
+    Afterwards those packages count as not imported, so a later import, a user's or a registry's, gets them whole.
+    """
+    importer = _HollowImporter()
+    sys.meta_path.insert(0, importer)
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)
-        for name in reversed(finder.packages):
+        sys.meta_path.remove(importer)
+        for name in reversed(importer.packages):
             parent, _, child = name.rpartition(".")
             vars(sys.modules[parent]).pop(child, None)
             del sys.modules[name]
+        orphans = [name for name in list(sys.modules) if _parent_of(name) in importer.packages]
+        sys.meta_path.insert(0, _KeptModules({name: sys.modules.pop(name) for name in orphans}))

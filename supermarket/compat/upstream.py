@@ -1,8 +1,15 @@
-"""The classes of OpenMMLab that the models are made of, without the rest of its zoos."""
+"""The classes of OpenMMLab that the models are made of.
+
+The command line imports them without the rest of their model zoos. A host program gets ordinary, whole packages.
+"""
+
+from contextlib import nullcontext
 
 from supermarket.compat.light_import import importing_only_what_is_named
+from supermarket.support.imports import undoing_import_effects
+from supermarket.support.process import is_command
 
-with importing_only_what_is_named():
+with undoing_import_effects(), importing_only_what_is_named() if is_command() else nullcontext():
     from mmcv.cnn import fuse_conv_bn
     from mmdet.models.backbones import ResNet as DetectionResNet
     from mmdet.models.detectors import BaseDetector

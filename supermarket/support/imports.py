@@ -1,7 +1,10 @@
-"""Importing a package on our terms, and leaving ``sys.modules`` as the host program expects it."""
+"""Importing a package on our terms, and leaving the host program as it was."""
 
+import os
+import random
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -20,3 +23,23 @@ def standing_in(name: str, stand_in: ModuleType | None) -> Iterator[None]:
         finally:
             del sys.modules[name]
             sys.modules.update(before)
+
+
+@contextmanager
+def undoing_import_effects() -> Iterator[None]:
+    """Afterwards the environment, warnings filters, recursion limit and Python's random state are as before.
+
+    It is for importing OpenMMLab's packages, which change these for the whole process, or import others that do.
+    """
+    environment = dict(os.environ)
+    recursion_limit = sys.getrecursionlimit()
+    random_state = random.getstate()
+    try:
+        with warnings.catch_warnings():
+            yield
+    finally:
+        random.setstate(random_state)
+        sys.setrecursionlimit(recursion_limit)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment.items() - os.environ.items())

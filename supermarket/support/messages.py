@@ -4,11 +4,13 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from logging.handlers import MemoryHandler
 from pathlib import Path
 
 from tqdm import tqdm
+
+from supermarket.support.host import SharedChange
 
 _logger = logging.getLogger("supermarket")
 
@@ -23,10 +25,49 @@ class _Console(logging.Handler):
 
 
 def show_messages() -> None:
-    """Print them as plain lines. Under torchrun only the first process speaks, unless something is wrong."""
+    """Print the package's messages as plain lines from now on. The library uses ``showing_messages`` instead."""
     if not any(isinstance(handler, _Console) for handler in _logger.handlers):
         _logger.addHandler(_Console())
-        _logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+        _logger.setLevel(_level_of_this_process())
+
+
+@contextmanager
+def showing_messages() -> Iterator[None]:
+    """Show the progress of long work within the block, and leave logging as it was. It also serves as a decorator.
+
+    Messages are printed unless the host program's logging already prints them. A level that the host has set on the
+    logger ``supermarket`` holds.
+    """
+    with _SHOWING:
+        yield
+
+
+@contextmanager
+def _console_added() -> Iterator[None]:
+    with ExitStack() as undo:
+        if _logger.level == logging.NOTSET:
+            undo.callback(_logger.setLevel, logging.NOTSET)
+            _logger.setLevel(_level_of_this_process())
+        handlers = _logger.handlers + logging.root.handlers if _logger.propagate else _logger.handlers
+        if not any(map(_prints_progress, handlers)):
+            console = _Console()
+            undo.callback(_logger.removeHandler, console)
+            _logger.addHandler(console)
+        yield
+
+
+_SHOWING = SharedChange(_console_added)
+
+
+def _prints_progress(handler: logging.Handler) -> bool:
+    if isinstance(handler, logging.StreamHandler):
+        return handler.level <= logging.INFO and handler.stream in (sys.stdout, sys.stderr)
+    return isinstance(handler, _Console)
+
+
+def _level_of_this_process() -> int:
+    """Under torchrun only the first process speaks, unless something is wrong."""
+    return logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING
 
 
 def start_log() -> None:

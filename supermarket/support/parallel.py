@@ -8,6 +8,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_MAX_WORKERS = 8
 
 
 def usable_cores() -> int:
@@ -15,11 +16,16 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def default_workers() -> int:
+    """How many photos to work on side by side: one for each usable core, up to 8."""
+    return min(usable_cores(), _MAX_WORKERS)
+
+
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Result, None, None]:
     """An ordered ``map`` that, unlike ``Executor.map``, runs only a few items ahead of its consumer."""
-    threads = threads or min(usable_cores(), 8)
+    threads = threads or default_workers()
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:

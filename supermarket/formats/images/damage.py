@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 
 from supermarket.formats.images.jpeg import JPEG_START, ZEROED_STRETCH, decode_jpeg
 
@@ -23,7 +23,7 @@ _WEBP_TAIL_BYTES = 16
 def check_coded_pixels(image: Image.Image, encoded: bytes) -> None:
     """Raise ``ValueError``, ``OSError`` or ``SyntaxError`` if the opened image with these bytes is damaged."""
     if image.format == "PNG":
-        Image.open(io.BytesIO(encoded)).verify()
+        PngImagePlugin.PngImageFile(io.BytesIO(encoded)).verify()
     # Metadata and flat areas are zeros too, so each format needs a closer look.
     is_zeroed = _ZERO_CHECKS.get(image.format)
     if is_zeroed and ZEROED_STRETCH in encoded and is_zeroed(image, encoded):

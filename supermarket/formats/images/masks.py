@@ -10,6 +10,7 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
+from supermarket.formats.images.pillow_files import load_pixels
 from supermarket.formats.images.reading import UnreadableImageError, open_encoded, open_image, read_header
 from supermarket.formats.records import Record
 from supermarket.formats.shapes import BACKGROUND, IGNORE_VALUE
@@ -112,6 +113,7 @@ def _stored_values(record: Record, colours: Colours) -> np.ndarray:
                 "unless a labelmap.txt gives each class's colour."
             )
         try:
+            load_pixels(image)
             if in_colour:
                 values = _ids_of_colours(np.asarray(image.convert("RGB")), colours, path)
             else:

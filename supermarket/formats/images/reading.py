@@ -3,7 +3,6 @@
 import base64
 import io
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +10,13 @@ from typing import BinaryIO
 
 import cv2
 import numpy as np
-import pi_heif
 from PIL import ExifTags, Image
 
 from supermarket.errors import UserError
 from supermarket.formats.images.damage import check_coded_pixels
 from supermarket.formats.images.jpeg import JPEG_START, SHRINK_FACTORS, decode_jpeg, looks_complete
 from supermarket.formats.images.orientation import ImageHeader
+from supermarket.formats.images.pillow_files import load_pixels, open_with_pillow
 from supermarket.formats.limits import LABELME_FILE_MB, MAX_PIXELS
 from supermarket.formats.paths import walk
 from supermarket.formats.readers.common.text_files import read_json
@@ -30,12 +29,6 @@ IMAGE_SUFFIXES = (
 _DECODED_BY_PILLOW = ("HEIF", "AVIF")
 _DECODING_ERRORS = (cv2.error, EOFError, IndexError, OSError, RuntimeError, SyntaxError, ValueError)
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
-
-pi_heif.register_heif_opener()
-# Pillow's own limit is below a phone's largest photos. `open_image` holds ours.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", rf".*exceeds limit of {MAX_PIXELS} pixels", Image.DecompressionBombWarning)
 
 
 class UnreadableImageError(UserError):
@@ -58,8 +51,8 @@ def open_encoded(path: Path, buffering: int = -1) -> BinaryIO:
 def open_image(file: BinaryIO, path: Path | str) -> Image.Image:
     """Read the header alone, and refuse what is too large to decode."""
     try:
-        image = Image.open(file)
-    except Image.DecompressionBombError as error:
+        image = open_with_pillow(file)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableImageError(path, _TOO_LARGE) from error
     except _DECODING_ERRORS as error:
         raise UnreadableImageError(path) from error
@@ -109,7 +102,7 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         raise UnreadableImageError(name, "it has no pixels")
     header = _header_of(image)
     try:
-        image.load()
+        load_pixels(image)
     except (*_DECODING_ERRORS, AssertionError, AttributeError) as error:  # Pillow has no one error for a closed file.
         raise UnreadableImageError(name, "its file is truncated, damaged or already closed") from error
     return header.pixels_upright(_pillow_to_bgr(image))
@@ -163,6 +156,7 @@ def _loaded(file: BinaryIO, name: Path | str) -> Iterator[tuple[Image.Image, byt
 
 def _decoded(image: Image.Image, encoded: bytes) -> np.ndarray:
     if image.has_transparency_data or image.format in _DECODED_BY_PILLOW:
+        load_pixels(image)
         return _pillow_to_bgr(image)
     pixels = cv2.imdecode(np.frombuffer(encoded, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None:

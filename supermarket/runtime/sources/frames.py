@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,15 @@ from supermarket.errors import UserError
 from supermarket.formats.images.reading import UnreadableImageError
 from supermarket.runtime.sources.cameras import open_camera, why_camera_fails
 from supermarket.runtime.sources.finding import Source, Stream
+from supermarket.support.host import SharedChange
 
 logger = logging.getLogger(__name__)
 _TIMEOUT_MS = 10_000
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 5.0
 _USUAL_FPS = 25.0
-_LOG_LEVEL_SILENT = 0
+_OPENCV_SILENT = 0
+_FFMPEG_LEVEL_VARIABLE = "OPENCV_FFMPEG_LOGLEVEL"
+_FFMPEG_SILENT = "-8"
 # Transport and raw streams state no length, so only the server can tell a finished one from a camera's.
 _SUFFIXES_WITHOUT_LENGTH = (".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".h264", ".264", ".h265", ".265", ".hevc")
 
@@ -39,11 +42,24 @@ class Frame:
 
 
 @contextmanager
+def _opencv_silenced() -> Iterator[None]:
+    """FFmpeg and OpenCV would print a URL, with its password, when they fail."""
+    opencv_logging: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.11 has the functions at the top.
+    with ExitStack() as undo:
+        undo.callback(opencv_logging.setLogLevel, opencv_logging.getLogLevel())
+        opencv_logging.setLogLevel(_OPENCV_SILENT)
+        if _FFMPEG_LEVEL_VARIABLE not in os.environ:
+            undo.callback(os.environ.pop, _FFMPEG_LEVEL_VARIABLE, None)
+            os.environ[_FFMPEG_LEVEL_VARIABLE] = _FFMPEG_SILENT
+        yield
+
+
+# These settings are the whole process's, so they last only while a stream is being read.
+_SILENCE = SharedChange(_opencv_silenced)
+
+
+@contextmanager
 def _opened(stream: Stream) -> Iterator[cv2.VideoCapture]:
-    # FFmpeg and OpenCV would print a URL, with its password, when they fail.
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    opencv_logging: Any = getattr(cv2.utils, "logging", cv2)  # OpenCV 4.11 has the function at the top.
-    opencv_logging.setLogLevel(_LOG_LEVEL_SILENT)
     if isinstance(stream.address, int):
         capture = open_camera(stream.address)
     else:
@@ -69,10 +85,11 @@ def video_frames(source: Source) -> Generator[Frame, None, None]:
 
     Of a damaged one it gives the sound frames, and then raises ``UnreadableImageError``.
     """
-    from supermarket.runtime.sources.videos import Video, VideoError  # PyAV is slow to import.
+    from supermarket.runtime.sources.videos import VideoError, open_video  # PyAV is slow to import.
 
+    address = source.address if isinstance(source, Stream) else source
     try:
-        with closing(Video(str(source.address if isinstance(source, Stream) else source))) as video:
+        with open_video(str(address)) as video:
             fps = _sensible_fps(video.fps)
             for index, seconds, image in video.frames():
                 yield Frame(source, image, index, index / fps if seconds is None else seconds, fps)
@@ -137,7 +154,8 @@ class LiveFrames:
 
     def _read(self, stream: Stream) -> None:
         try:
-            self._follow(stream)
+            with _SILENCE:
+                self._follow(stream)
         except Exception as error:  # In a thread it would go unnoticed, and its text may hold the URL.
             self.failures.append(stream.name)
             logger.error(

@@ -9,6 +9,7 @@ import os
 import ssl
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import av
@@ -17,6 +18,7 @@ from av.video.reformatter import VideoReformatter
 
 from supermarket.formats.images.jpeg import has_zeroed_scan
 from supermarket.formats.images.orientation import ImageHeader
+from supermarket.support.host import SharedChange
 
 _TIMEOUT_S = 10
 _NOT_A_VIDEO = "it is truncated, damaged or not a video"
@@ -36,13 +38,34 @@ _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 # The EXIF orientation that turns a picture by so many degrees counterclockwise.
 _ORIENTATIONS = {90: 8, 180: 3, 270: 6}
 
-av.logging.set_level(av.logging.WARNING)
-av.logging.set_skip_repeated(False)
-# FFmpeg's own messages can hold a URL with its password.
-logging.getLogger("libav").addHandler(logging.NullHandler())
-logging.getLogger("libav").propagate = False
-# An http URL is given the certificates too, as it may lead on to https.
-warnings.filterwarnings("ignore", ".*did not use these options: ..ca_file")
+
+@contextmanager
+def _ffmpeg_reporting_to_us() -> Iterator[None]:
+    """FFmpeg's warnings can be captured, and reach no log: they tell of damage, but can hold a URL's password."""
+    logger = logging.getLogger("libav")
+    with ExitStack() as undo:
+        undo.callback(av.logging.set_level, av.logging.get_level())
+        undo.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
+        undo.callback(setattr, logger, "handlers", logger.handlers)
+        undo.callback(setattr, logger, "propagate", logger.propagate)
+        logger.handlers = [logging.NullHandler()]
+        logger.propagate = False
+        av.logging.set_level(av.logging.WARNING)
+        av.logging.set_skip_repeated(False)
+        yield
+
+
+@contextmanager
+def _ignoring_unused_certificates() -> Iterator[None]:
+    """An http URL is given the certificates too, as it may lead on to https."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*did not use these options: ..ca_file")
+        yield
+
+
+# These settings are the whole process's. The first lasts while any video is open, as a decoder's threads log too.
+_FFMPEG_LOG = SharedChange(_ffmpeg_reporting_to_us)
+_UNUSED_CERTIFICATES = SharedChange(_ignoring_unused_certificates)
 
 
 class VideoError(Exception):
@@ -51,12 +74,13 @@ class VideoError(Exception):
 
 def _open(address: str) -> av.container.InputContainer:
     settings: dict[str, Any] = {"timeout": _TIMEOUT_S}
-    # PyAV's wheels look for trusted certificates only where Red Hat keeps them.
-    if address.startswith("http") and (certificates := ssl.get_default_verify_paths().cafile):
-        settings["container_options"] = {"ca_file": certificates}
     # Python 3.10 gets an older PyAV, which would refuse a video for a tag that is not UTF-8.
     if int(av.__version__.partition(".")[0]) < 19:
         settings["metadata_errors"] = "ignore"
+    # PyAV's wheels look for trusted certificates only where Red Hat keeps them.
+    if address.startswith("http") and (certificates := ssl.get_default_verify_paths().cafile):
+        with _UNUSED_CERTIFICATES:
+            return av.open(address, "r", container_options={"ca_file": certificates}, **settings)
     return av.open(address, "r", **settings)
 
 
@@ -68,14 +92,21 @@ def _size_of(container: av.container.InputContainer) -> int:
 def has_known_size(url: str) -> bool:
     """Whether the server states how long the video is, as it does for a file and not for a camera."""
     try:
-        with _open(url) as container:
+        with _FFMPEG_LOG, _open(url) as container:
             return _size_of(container) > 0
     except av.FFmpegError:
         return False
 
 
+@contextmanager
+def open_video(address: str) -> Iterator["Video"]:
+    """The main video stream at a path or a URL, open within the block. Raises ``VideoError`` if there is none."""
+    with _FFMPEG_LOG, closing(Video(address)) as video:
+        yield video
+
+
 class Video:
-    """The main video stream at a path or a URL. Raises ``VideoError`` if there is none. Close it after use."""
+    """A video that ``open_video`` has opened. ``fps`` is the frame rate that it states, or 0."""
 
     def __init__(self, address: str) -> None:
         self._address = address
