@@ -42,20 +42,33 @@ class SharedChange:
 def undoing_model_building() -> Iterator[None]:
     """Afterwards the random generators of Python, numpy and PyTorch, and mmengine's loggers, are as before.
 
-    New layers draw their first weights from the generators. mmengine makes a default logger for its debug lines,
-    which the host could then no longer make with settings of its own. Both packages must have been imported.
+    New layers draw their first weights from the generators. PyTorch must have been imported.
     """
-    # This layer also runs where neither is installed, so it cannot import them.
-    torch = sys.modules["torch"]
-    loggers = sys.modules["mmengine.logging"].MMLogger._instance_dict
-    with _LOCK, torch.random.fork_rng(devices=[]):
+    torch = sys.modules["torch"]  # This layer also runs where PyTorch is not installed, and may not import it.
+    with _LOCK, torch.random.fork_rng(devices=[]), forgetting_new_mmengine_loggers():
         python_state = random.getstate()
         numpy_state = np.random.get_state()
-        had_logger = bool(loggers)
         try:
             yield
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
-            if not had_logger:
-                loggers.pop("mmengine", None)
+
+
+@contextmanager
+def forgetting_new_mmengine_loggers() -> Iterator[None]:
+    """Afterwards mmengine knows only the loggers that it knew before.
+
+    The newest logger takes all of mmengine's messages, and a name that is in use cannot be given other settings.
+    """
+    before = set(_mmengine_loggers())
+    try:
+        yield
+    finally:
+        for name in _mmengine_loggers().keys() - before:
+            del _mmengine_loggers()[name]
+
+
+def _mmengine_loggers() -> dict[str, object]:
+    module = sys.modules.get("mmengine.logging")
+    return module.MMLogger._instance_dict if module else {}

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+from supermarket.support.host import forgetting_new_mmengine_loggers
+
 _LOCK = threading.RLock()
 
 
@@ -27,15 +29,16 @@ def standing_in(name: str, stand_in: ModuleType | None) -> Iterator[None]:
 
 @contextmanager
 def undoing_import_effects() -> Iterator[None]:
-    """Afterwards the environment, warnings filters, recursion limit and Python's random state are as before.
+    """Undo what importing OpenMMLab's packages within the block does to the whole process.
 
-    It is for importing OpenMMLab's packages, which change these for the whole process, or import others that do.
+    Afterwards the environment, the warnings filters, the recursion limit, Python's random state and mmengine's loggers
+    are as before.
     """
     environment = dict(os.environ)
     recursion_limit = sys.getrecursionlimit()
     random_state = random.getstate()
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), forgetting_new_mmengine_loggers():
             yield
     finally:
         random.setstate(random_state)
