@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -6,12 +9,21 @@ from hypothesis import strategies as st
 from mmengine.registry import DefaultScope
 from support import BLOCK_COLOURS, NANO
 
-from supermarket.datasets import DetectionDataset, EvenBatchSampler, MixUp, RandomAffine, RandomHSV, SeededSampler
+from supermarket.datasets import (
+    DetectionDataset,
+    EvenBatchSampler,
+    MixUp,
+    RandomAffine,
+    RandomHSV,
+    SeededSampler,
+    SupermarketDataset,
+)
 from supermarket.datasets.demo import write_demo_store
 from supermarket.datasets.demo.scene import GOODS, draw_scene
 from supermarket.datasets.samplers import SampleKey
 from supermarket.engine import load_config
-from supermarket.formats.dataset import read_split
+from supermarket.formats.dataset import Dataset, read_split
+from supermarket.formats.sample_photos import sample_photos
 
 
 def dataset(path, pipeline=(), **arguments):
@@ -107,6 +119,18 @@ def test_the_demo_store_is_crowded_long_tailed_and_seeded(tmp_path):
     photos = [[record.image.read_bytes() for record in split.records] for split in (train, val, again)]
     assert photos[2] == photos[0][:3] and not set(photos[0]) & set(photos[1])
     assert len(read_split(write_demo_store(tmp_path / "store", 2, 1), "train").records) == 2
+
+
+@pytest.mark.parametrize("path_type", [str, Path])
+def test_a_path_is_text_or_a_path(tmp_path, path_type):
+    store = path_type(write_demo_store(path_type(tmp_path / "store"), train_photos=2, val_photos=1))
+    photos = sorted((tmp_path / "store/images/train").iterdir())
+    assert [record.image for record in Dataset(store).split("train").records] == photos
+    assert [record.image for record in read_split(store, "train").records] == photos
+    assert len(DetectionDataset(store, "train", 64)) == len(SupermarketDataset(store, "train", 64)) == 2
+
+    unlabelled = shutil.copytree(photos[0].parent, tmp_path / "plain" / "shots")
+    assert sample_photos(path_type(unlabelled), 5) == sorted(unlabelled.iterdir())
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -16,10 +16,15 @@ def unsplit_note(subset: str) -> str:
 
 
 class Reader(ABC):
-    """Reads one format. ``splits`` are those that the files state; photos that belong to none are in ``train``.
+    """Reads the dataset at ``path`` in one format, and reports what is wrong with it to ``findings``.
 
-    ``unnamed`` maps the names that were made up for blank classes to those classes' ids. Paths are given as text,
-    which is several times quicker than ``Path`` in a set of 100,000 photos.
+    Photos' paths are given as text, which is several times as fast as ``Path`` in a set of 100,000 photos.
+
+    Attributes:
+        format: The format's name, as messages show it.
+        splits: The splits that the files state. Photos that belong to none are in ``train``.
+        mask_legend: What the files say about the values in the dataset's masks.
+        unnamed: The names that were made up for classes with a blank name, each with that class's id.
     """
 
     format: str
@@ -29,7 +34,8 @@ class Reader(ABC):
     reads_one_photo = False
 
     def __init__(self, path: Path, findings: Findings) -> None:
-        self.path, self.findings = path, findings
+        self.path = path
+        self.findings = findings
         self.unnamed: dict[str, str] = {}
 
     @property
@@ -39,11 +45,11 @@ class Reader(ABC):
 
     @abstractmethod
     def photos(self, split: str) -> Sequence[str]:
-        """The photos of a split, without opening them."""
+        """The paths of a split's photos, which are not opened."""
 
     @abstractmethod
     def other_files(self) -> Iterable[str]:
-        """Every other file that this reader uses, or passes over with a note of its own."""
+        """The paths of all other files that this reader uses, or passes over with a note of its own."""
 
     @abstractmethod
     def read(self, split: str) -> Split:
@@ -54,6 +60,7 @@ class Reader(ABC):
         return class_list([self._name_of(name, index) for index, name in enumerate(names)], where)
 
     def _name_of(self, name: str, class_id: object) -> str:
+        """A class's cleaned name or, if that is blank, one made from its id."""
         if cleaned := clean_name(name):
             return cleaned
         self.unnamed[name_from_id(class_id)] = str(class_id)

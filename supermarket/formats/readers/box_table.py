@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from typing_extensions import override
+
 from supermarket.errors import UserError
 from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.limits import COCO_FILE_MB
@@ -34,20 +36,25 @@ _MAX_TITLE_ROWS = 10
 
 
 class _Layout(NamedTuple):
+    """A table's delimiter, the number of its first line of boxes, and the column of each key of ``_HEADINGS``."""
+
     delimiter: str
     first_line: int
     columns: dict[str, int]
 
 
 class BoxTableReader(ListingReader):
-    """Boxes are corners in pixels. A row with a photo and no box marks a background photo."""
+    """Reads CSV files whose boxes are corners in pixels. A row with a photo and no box marks a background photo."""
 
-    format, suffix = "CSV", ".csv"
+    format = "CSV"
+    suffix = ".csv"
 
     @classmethod
+    @override
     def recognises(cls, file: Path, ends: str) -> bool:
         return _layout_of(ends) is not None
 
+    @override
     def parse(self, file: Path) -> list[Listing]:
         text = read_text(file, COCO_FILE_MB)
         layout = _layout_of(text[: 2**16])
@@ -57,38 +64,45 @@ class BoxTableReader(ListingReader):
         shapes: dict[str, list[Shape]] = {}
         sizes: dict[str, tuple[int, int]] = {}
         for number, row in _rows_of(text, layout, file):
-            if row["photo"] not in shapes:
-                sizes[row["photo"]] = stated_size(
-                    _decimal(row.get("width")), _decimal(row.get("height")), place(number)
-                )
-            drawn = shapes.setdefault(row["photo"], [])
+            photo = row["photo"]
+            if photo not in shapes:
+                shapes[photo] = []
+                sizes[photo] = stated_size(_decimal(row.get("width")), _decimal(row.get("height")), place(number))
             if not any(row[key] for key in (*_EDGES, "class")):
                 continue
             try:
-                x0, y0, x1, y1 = (float(_decimal(row[edge])) for edge in _EDGES)
-            except ValueError:
-                self.findings.error(
-                    f"{place(number)}: expected four numbers for the box's left, top, right and bottom."
-                )
-                continue
-            if name := clean_name(row["class"]):
-                drawn.append(Shape(name, (x0, y0, x1, y1), at=number))
-            else:
-                self.findings.error(f"{place(number)}: the box has no class.")
+                shapes[photo].append(_shape_of(row, number))
+            except ValueError as error:
+                self.findings.error(f"{place(number)}: {error}.")
         boxes = [shape.box for drawn in shapes.values() for shape in drawn]
         if boxes and all(max(box) <= MAX_NORMALISED for box in boxes):
             raise UserError(f"{file}: the boxes look like fractions. Multiply them by the photo's width and height.")
-        sheets = [PhotoLabels(file, drawn, place, sizes[photo]) for photo, drawn in shapes.items()]
-        return [Listing(file, drawn_names(sheets), list(shapes), sheets.copy)]
+        all_labels = [PhotoLabels(file, drawn, place, sizes[photo]) for photo, drawn in shapes.items()]
+        return [Listing(file, drawn_names(all_labels), list(shapes), all_labels.copy)]
+
+
+def _shape_of(row: dict[str, str], number: int) -> Shape:
+    try:
+        x0, y0, x1, y1 = (float(_decimal(row[edge])) for edge in _EDGES)
+    except ValueError:
+        raise ValueError("expected four numbers for the box's left, top, right and bottom") from None
+    name = clean_name(row["class"])
+    if not name:
+        raise ValueError("the box has no class")
+    return Shape(name, (x0, y0, x1, y1), at=number)
 
 
 def _decimal(cell: str | None) -> str:
-    """A spreadsheet in most of Europe writes 4,5 for 4.5. Before three digits, a comma could mark thousands."""
+    """A cell with a decimal point for its decimal comma: a spreadsheet in most of Europe writes 4,5 for 4.5."""
     cell = cell or ""
-    return cell.replace(",", ".") if "," in cell and not re.fullmatch(r"[1-9],\d{3}", cell) else cell
+    # Before three digits, a comma could mark thousands. It then stays, and the number is refused.
+    if "," in cell and not re.fullmatch(r"[1-9],\d{3}", cell):
+        return cell.replace(",", ".")
+    return cell
 
 
 def _rows_of(text: str, layout: _Layout, file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the line number of each row of boxes, and its cells by the keys of ``_HEADINGS``."""
     rows = csv.reader(io.StringIO(text.lstrip(), newline=None), delimiter=layout.delimiter, skipinitialspace=True)
     blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
     try:
@@ -104,7 +118,10 @@ def _rows_of(text: str, layout: _Layout, file: Path) -> Iterator[tuple[int, dict
 
 
 def _layout_of(start: str) -> _Layout | None:
-    """From the first line that is a header or a box, so that a title or Excel's ``sep=`` line may come before it."""
+    """The layout of a table that begins with the text ``start``, or ``None`` if it is no table of boxes.
+
+    The first line that is a header or a box decides, so a title or Excel's ``sep=`` line may come before it.
+    """
     for number, line in enumerate(islice(io.StringIO(start.lstrip(), newline=None), _MAX_TITLE_ROWS), 1):
         for delimiter in ",;\t":
             try:
@@ -115,7 +132,7 @@ def _layout_of(start: str) -> _Layout | None:
                 return _Layout(delimiter, number + 1, columns)
             if _is_headless_row(cells):
                 return _Layout(delimiter, number, {key: at for at, key in enumerate(_HEADINGS)})
-            # Neither a box nor a header that we do not know, such as one of x, y, width and height, is a title.
+            # This is no title, but a row or a header of another kind of table, such as one of x, y, width and height.
             if _names_photo(cells) or len([cell for cell in cells if cell.strip()]) > len(_EDGES):
                 return None
     return None
@@ -135,7 +152,10 @@ def _names_photo(cells: list[str]) -> bool:
 
 
 def _is_headless_row(cells: list[str]) -> bool:
-    """One edge may be mistyped, so that the error names its line."""
+    """Whether these cells are a box in SKU-110K's columns.
+
+    One edge may be mistyped, so that the error names its line.
+    """
     cells = [cell.strip() for cell in cells]
     if len(cells) < 6 or not _names_photo(cells):
         return False

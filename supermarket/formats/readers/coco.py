@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from hotcoco import mask as run_lengths
+from typing_extensions import override
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
@@ -26,27 +27,39 @@ _NOT_BOXES = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panopt
 
 
 class CocoReader(ListingReader):
-    """A split's classes are its file's categories, in the order of their ids."""
+    """Reads COCO's JSON. A split's classes are its file's categories, in the order of their ids.
 
-    format, suffix, lists_classes = "COCO", ".json", True
+    mmdet's ``CocoDataset`` is not used: it imports torch, and refuses a file in which two annotations share an id.
+    """
+
+    format = "COCO"
+    suffix = ".json"
+    lists_classes = True
 
     @classmethod
+    @override
     def recognises(cls, file: Path, ends: str) -> bool:
         has_keys = re.search(r'"(categories|category_id|file_name)"', ends)
         return bool(has_keys) and '"shapes"' not in ends and not ends.startswith("[")
 
     @classmethod
+    @override
     def files_in(cls, path: Path) -> list[Path]:
         return [file for file in super().files_in(path) if file == path or not file.name.startswith(_NOT_BOXES)]
 
+    @override
     def parse(self, file: Path) -> list[Listing]:
         coco = _CocoFile(file, self._name_of, self.findings)
-        return [Listing(file, coco.class_names, [str(image["file_name"]) for image in coco.images], coco.sheets)]
+        photo_names = [str(image["file_name"]) for image in coco.images]
+        return [Listing(file, coco.class_names, photo_names, coco.read_labels)]
 
 
 class _CocoFile:
+    """One JSON file. ``name_of`` takes a category's name and id, and gives its class's name."""
+
     def __init__(self, path: Path, name_of: Callable[[str, str], str], findings: Findings) -> None:
-        self.path, self._findings = path, findings
+        self.path = path
+        self._findings = findings
         self._document = read_json(path, COCO_FILE_MB)
         self._place = EntryPlaces(path, rb'"image_id"\s*:', "annotations")
         categories = self._entries("categories", "id")
@@ -55,24 +68,29 @@ class _CocoFile:
         if len(stated) < len(categories):
             raise UserError(f"{path}: two categories share an id.")
         self._names = {key: name_of("" if name is None else str(name), key) for key, name in stated.items()}
+        # Shorter ids first, so that "9" comes before "10".
         in_order = sorted(self._names.keys() - self._headings(categories), key=lambda key: (len(key), key))
         self.class_names = class_list(dict.fromkeys(self._names[key] for key in in_order), path)
         self.images = self._entries("images", "id", "file_name")
 
-    def sheets(self) -> list[PhotoLabels | None]:
+    def read_labels(self) -> list[PhotoLabels | None]:
+        """The labels of each of ``images``."""
         shapes = self._shapes_by_image()
         in_fractions = _are_fractions(shape for drawn in shapes.values() for shape in drawn)
-        sheets: list[PhotoLabels | None] = []
+        all_labels: list[PhotoLabels | None] = []
         for image in self.images:
             size_wh = (0, 0)
             with self._findings.carrying_on():
                 size_wh = stated_size(image.get("width"), image.get("height"), f"{self.path}, {image['file_name']}")
-            sheet = PhotoLabels(self.path, shapes[_id(image["id"])], self._place, size_wh)
-            sheets.append(self._from_fractions(sheet) if in_fractions else sheet)
-        return sheets
+            labels = PhotoLabels(self.path, shapes[_id(image["id"])], self._place, size_wh)
+            all_labels.append(self._from_fractions(labels) if in_fractions else labels)
+        return all_labels
 
     def _headings(self, categories: list[dict[str, Any]]) -> set[str]:
-        """Roboflow lists the project's name as a category, which is the others' supercategory and has no boxes."""
+        """The ids of the categories that are no classes.
+
+        Roboflow lists the project's name as a category, which is the others' supercategory and has no boxes.
+        """
         headings = set()
         for category in categories:
             is_top = category.get("supercategory") in (None, "", "none")
@@ -89,11 +107,13 @@ class _CocoFile:
         if len(image_ids) < len(self.images):
             raise UserError(f"{self.path}: two images share an id, so their boxes cannot be told apart.")
         self._document = self._document or read_json(self.path, COCO_FILE_MB)
-        annotations, shapes = self._entries("annotations"), defaultdict(list)
-        self._document = None
+        annotations = self._entries("annotations")
+        self._document = None  # It may take gigabytes, so it is read again if it is needed again.
+        shapes = defaultdict(list)
         for index, annotation in enumerate(annotations):
             annotations[index] = {}  # Frees a million entries as their shapes are made.
-            image_id, category_id = _id(annotation.get("image_id")), _id(annotation.get("category_id"))
+            image_id = _id(annotation.get("image_id"))
+            category_id = _id(annotation.get("category_id"))
             if image_id not in image_ids or category_id not in self._names:
                 missing = f"image {image_id}" if category_id in self._names else f"category {category_id}"
                 self._findings.error(f"{self._place(index)} refers to {missing}, which is not listed.")
@@ -124,20 +144,21 @@ class _CocoFile:
                 crowd = False
         return Shape(name, box, parts, crowd, index)
 
-    def _from_fractions(self, sheet: PhotoLabels) -> PhotoLabels:
-        for shape in sheet.shapes:
+    def _from_fractions(self, labels: PhotoLabels) -> PhotoLabels:
+        for shape in labels.shapes:
             self._findings.note(FRACTIONS, partial(self._place, shape.at))
-        if not all(sheet.stated_wh):
-            return sheet._replace(normalised=True)
-        width, height = sheet.stated_wh
+        if not all(labels.stated_wh):
+            return labels._replace(normalised=True)
+        width, height = labels.stated_wh
         shapes = []
-        for shape in sheet.shapes:
+        for shape in labels.shapes:
             x0, y0, x1, y1 = shape.box
             box = (x0 * width, y0 * height, x1 * width, y1 * height)
-            shapes.append(shape._replace(box=box, parts=scaled_parts(shape, sheet.stated_wh)))
-        return sheet._replace(shapes=shapes)
+            shapes.append(shape._replace(box=box, parts=scaled_parts(shape, labels.stated_wh)))
+        return labels._replace(shapes=shapes)
 
     def _entries(self, section: str, *keys: str) -> list[dict[str, Any]]:
+        """The entries of a top-level list, such as ``images``. Raises ``UserError`` if one lacks any of ``keys``."""
         entries = self._document.get(section) if isinstance(self._document, dict) else None
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise UserError(f"{self.path} is not a COCO or labelme file: it has no list of {section}.")
@@ -157,6 +178,7 @@ def _are_fractions(shapes: Iterable[Shape]) -> bool:
 
 
 def _parts_of(segmentation: Any) -> tuple[Part, ...]:
+    """An annotation's polygons or its run-length mask. Raises ``ValueError`` if they are not sound."""
     if isinstance(segmentation, dict):
         height, width = segmentation["size"]
         if not 0 < height * width <= MAX_PIXELS:

@@ -15,18 +15,28 @@ _ENTRY = re.compile(r"(.*?):\s*(?:(\d+)\s*,\s*(\d+)\s*,\s*(\d+))?\s*:[^:]*:[^:]*
 
 
 class CvatMaskReader(FolderReader):
-    """A mask holds each class's colour or, in one channel, the number of its line."""
+    """Reads VOC's folders with the classes that ``labelmap.txt`` lists.
+
+    A mask holds each class's colour or, if it has one channel, the class's position in that list.
+    """
 
     @staticmethod
     def files_in(folder: Path) -> list[Path]:
-        """The label map. TensorFlow's tutorials give their list of a detector's classes the same name."""
+        """The ``labelmap.txt`` of a folder, in a list that is empty if there is none of CVAT's.
+
+        TensorFlow's tutorials give their list of a detector's classes the same name.
+        """
         file = folder / _LABEL_MAP
-        has_masks = file.is_file() and (folder / "SegmentationClass").is_dir()
-        return [file] if has_masks or any(map(_ENTRY.fullmatch, ends_of(file).splitlines()[:10])) else []
+        if file.is_file() and (folder / "SegmentationClass").is_dir():
+            return [file]
+        first_lines = ends_of(file).splitlines()[:10]
+        return [file] if any(_ENTRY.fullmatch(line) for line in first_lines) else []
 
     def __init__(self, path: Path, findings: Findings) -> None:
         super().__init__(path, findings)
-        file, names, colours = path / _LABEL_MAP, [], []
+        file = path / _LABEL_MAP
+        names = []
+        colours = []
         for number, line in numbered_lines(file):
             if line.lstrip().startswith("#"):
                 continue
@@ -38,7 +48,7 @@ class CvatMaskReader(FolderReader):
             names.append(entry[1] if entry else line)
             if entry and entry[2]:
                 colours.append(tuple(map(int, entry.groups()[1:])))
-        self.mask_legend = MaskLegend(
-            self._named(names, file), None, tuple(colours) if len(colours) == len(names) else ()
-        )
+        if len(colours) < len(names):  # Colours tell the classes apart only if each has one.
+            colours = []
+        self.mask_legend = MaskLegend(self._named(names, file), colours=tuple(colours))
         self._understood.add(file)

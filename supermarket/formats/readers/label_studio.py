@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from typing_extensions import override
 
 from supermarket.errors import UserError
 from supermarket.formats.images.reading import is_image_name
@@ -31,39 +32,45 @@ _SIZE_KEYS = ("original_width", "original_height")
 
 
 class LabelStudioReader(ListingReader):
-    """Takes people's annotations, and never a model's predictions or a draft."""
+    """Reads the annotations that people submitted in Label Studio, and never a model's predictions or a draft."""
 
-    format, suffix = "Label Studio", ".json"
+    format = "Label Studio"
+    suffix = ".json"
 
     @classmethod
+    @override
     def recognises(cls, file: Path, ends: str) -> bool:
         keys = r'"(from_name|file_upload|original_width|annotation_id|(rectangle|polygon|ellipse|brush)labels)"'
         return ends.startswith("[") and bool(re.search(keys, ends))
 
+    @override
     def parse(self, file: Path) -> list[Listing]:
         tasks = read_json(file, COCO_FILE_MB)
         if not isinstance(tasks, list):
             raise UserError(f"{file} is not a Label Studio export: it is no list of tasks.")
-        versions: dict[str, list[list[Fields]]] = defaultdict(list)
+        annotations_by_photo: dict[str, list[list[Fields]]] = defaultdict(list)
         for index, task in enumerate(tasks):
             try:
-                is_full = isinstance(task.get("data"), dict)
-                photo = _photo_among(task["data"] if is_full else task)
-                versions[photo] += _annotations_of(task) if is_full else _short_annotations_of(task)
+                if isinstance(task.get("data"), dict):
+                    annotations_by_photo[_photo_among(task["data"])] += _annotations_of(task)
+                else:
+                    annotations_by_photo[_photo_among(task)] += _json_min_annotations_of(task)
             except SHAPE_ERRORS as error:
                 raise UserError(f"{file}: entry {index + 1} is not a Label Studio task with a photo.") from error
-        sheets = [self._sheet_of(annotations, file, photo) for photo, annotations in versions.items()]
-        return [Listing(file, drawn_names(sheets), list(versions), sheets.copy)]
+        all_labels = [self._labels_of(annotations, file, photo) for photo, annotations in annotations_by_photo.items()]
+        return [Listing(file, drawn_names(all_labels), list(annotations_by_photo), all_labels.copy)]
 
-    def _sheet_of(self, annotations: list[list[Fields]], file: Path, photo: str) -> PhotoLabels | None:
+    def _labels_of(self, annotations: list[list[Fields]], file: Path, photo: str) -> PhotoLabels | None:
+        """The labels in the last of a photo's annotations, or ``None`` if it has none."""
         if not annotations:
             return None
         *earlier, regions = annotations
         for _ in earlier:
             self.findings.note("further annotations of a photo passed over", partial(str, photo))
-        sized: Fields = next((region for region in regions if region.get(_SIZE_KEYS[0])), {})
-        size_wh = stated_size(sized.get(_SIZE_KEYS[0]), sized.get(_SIZE_KEYS[1]), f"{file}, {photo}")
-        place, shapes = partial("{}, {}, region {}".format, file, photo), []
+        sized: Fields = next((region for region in regions if region.get("original_width")), {})
+        size_wh = stated_size(sized.get("original_width"), sized.get("original_height"), f"{file}, {photo}")
+        place = partial("{}, {}, region {}".format, file, photo)
+        shapes = []
         for number, region in enumerate(regions, 1):
             if not region.keys() & {"width", "radiusX", "points", "rle"}:
                 self.findings.note("choices and other results passed over, having no area", partial(place, number))
@@ -71,7 +78,8 @@ class LabelStudioReader(ListingReader):
                 self.findings.note(WITHOUT_AREA, partial(place, number))
             else:
                 try:
-                    shapes.append(_shape_of(region, self._class_of(region, place(number)), size_wh, number))
+                    name = self._class_of(region, place(number))
+                    shapes.append(_shape_of(region, name, size_wh, number))
                 except SHAPE_ERRORS as error:
                     self.findings.error(bad_shape_message(place(number), error))
         return PhotoLabels(file, shapes, place, size_wh, normalised=not all(size_wh))
@@ -87,18 +95,24 @@ class LabelStudioReader(ListingReader):
 
 
 def _photo_among(data: Fields) -> str:
-    """A project chooses the key for its photos, which is ``image`` in the templates."""
-    texts = [value for value in (data.get("image"), *data.values()) if isinstance(value, str)]
-    ends = {text: [re.split(r"[/\\]", unquote(piece))[-1] for piece in text.split("?")] for text in texts}
-    return next((text for text in texts if any(map(is_image_name, ends[text]))), None) or data["image"]
+    """The path or URL of a task's photo. A project chooses its key, which is ``image`` in the templates."""
+    for value in (data.get("image"), *data.values()):
+        if isinstance(value, str) and _names_photo(value):
+            return value
+    return data["image"]
+
+
+def _names_photo(url: str) -> bool:
+    """Whether a URL's path or its query ends in a photo's file name."""
+    file_names = [re.split(r"[/\\]", unquote(piece))[-1] for piece in url.split("?")]
+    return any(is_image_name(name) for name in file_names)
 
 
 def _annotations_of(task: Fields) -> list[list[Fields]]:
     """The regions of each submitted annotation. The one to take is last: the ground truth, or else the newest."""
-    submitted = [
-        one for one in task.get("annotations") or task.get("completions") or () if not one.get("was_cancelled")
-    ]
-    submitted.sort(key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at", ""))))
+    stated = task.get("annotations") or task.get("completions") or ()
+    submitted = [annotation for annotation in stated if not annotation.get("was_cancelled")]
+    submitted.sort(key=lambda annotation: (bool(annotation.get("ground_truth")), str(annotation.get("updated_at", ""))))
     annotations = []
     for annotation in submitted:
         # Where the tool and the labels are separate controls, a region has a result for each, under one id.
@@ -112,11 +126,13 @@ def _annotations_of(task: Fields) -> list[list[Fields]]:
     return annotations
 
 
-def _short_annotations_of(row: Fields) -> list[list[Fields]]:
-    """JSON-MIN has a row for each annotation, with a list of regions under each control's name."""
+def _json_min_annotations_of(row: Fields) -> list[list[Fields]]:
+    """As ``_annotations_of``, for JSON-MIN. A row is one annotation, with a list of regions for each control."""
     regions: dict[str, Fields] = defaultdict(dict)
     for control in row.values():
-        for value in control if isinstance(control, list) else ():
+        if not isinstance(control, list):
+            continue
+        for value in control:
             if isinstance(value, dict):
                 drawn = [value.get(key) for key in ("x", "y", "width", "height", "radiusX", "points", "rle")]
                 regions[str(drawn)].update(value)
@@ -125,7 +141,7 @@ def _short_annotations_of(row: Fields) -> list[list[Fields]]:
 
 
 def _shape_of(region: Fields, name: str, size_wh: tuple[int, int], number: int) -> Shape:
-    """In pixels or, where the file does not give the photo's size, in fractions."""
+    """A region's shape in pixels or, where the file does not give the photo's size, in fractions of it."""
     degrees = float(region.get("rotation") or 0)
     if not all(size_wh) and (degrees or "rle" in region):
         raise ValueError("it has no original_width and original_height")
@@ -137,18 +153,20 @@ def _shape_of(region: Fields, name: str, size_wh: tuple[int, int], number: int) 
     x, y = (scale * (float(region["x"]), float(region["y"]))).tolist()
     if "radiusX" in region:
         radii = scale * (float(region["radiusX"]), float(region["radiusY"]))
-        return outlined_shape(name, turned(ellipse((x, y), radii), degrees, (x, y)), number)
+        return outlined_shape(name, turned(ellipse((x, y), radii), degrees, pivot=(x, y)), number)
     width, height = (scale * (float(region["width"]), float(region["height"]))).tolist()
     return box_shape(name, (x, y, x + width, y + height), degrees, number, pivot=(x, y))
 
 
 def _brush_pixels(packed: list[int], size_wh: tuple[int, int]) -> np.ndarray:
-    """Where a brush region is painted. ``packed`` is an RGBA image in the bit stream of ``@thi.ng/rle-pack``.
+    """The ``(height, width)`` bool pixels that a brush region paints.
 
-    The stream starts with the number of values, their width in bits and four widths for run lengths. Each run then
-    has a flag for "one value repeated", the choice of a width, its length less one, and its value or values.
+    ``packed`` is an RGBA image in the bit stream of ``@thi.ng/rle-pack``. The stream starts with the number of values,
+    their width in bits and four widths for run lengths. Each run then has a flag for "one value repeated", the choice
+    of a width, its length less one, and its value or values.
     """
-    bits, position = "".join(f"{byte:08b}" for byte in bytes(packed)), 0
+    bits = "".join(f"{byte:08b}" for byte in bytes(packed))
+    position = 0
 
     def take(count: int) -> int:
         nonlocal position
@@ -157,13 +175,22 @@ def _brush_pixels(packed: list[int], size_wh: tuple[int, int]) -> np.ndarray:
             raise ValueError("its brush strokes are cut short")
         return int(bits[position - count : position], 2)
 
-    total, value_bits = take(32), take(5) + 1
+    width, height = size_wh
+    total = take(32)
+    value_bits = take(5) + 1
     length_bits = [take(4) + 1 for _ in range(4)]
-    if not total == 4 * size_wh[0] * size_wh[1] <= 4 * MAX_PIXELS:
+    if total != 4 * width * height or width * height > MAX_PIXELS:
         raise ValueError("its brush strokes are not of the photo's size")
-    painted, start = np.zeros(total, bool), 0
+    painted = np.zeros(total, bool)
+    start = 0
     while start < total:
-        repeats, length = take(1), take(length_bits[take(2)]) + 1
-        painted[start : start + length] = take(value_bits) if repeats else [take(value_bits) for _ in range(length)]
+        repeats = take(1)
+        length_choice = take(2)
+        length = take(length_bits[length_choice]) + 1
+        if repeats:
+            painted[start : start + length] = take(value_bits)
+        else:
+            painted[start : start + length] = [take(value_bits) for _ in range(length)]
         start += length
-    return painted[3::4].reshape(size_wh[::-1])
+    alpha = painted[3::4]
+    return alpha.reshape(height, width)

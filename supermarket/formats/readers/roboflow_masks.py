@@ -5,6 +5,8 @@ from collections import defaultdict
 from itertools import dropwhile
 from pathlib import Path
 
+from typing_extensions import override
+
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
 from supermarket.formats.images.headers import headers_of
@@ -17,23 +19,24 @@ from supermarket.formats.readers.common.text_files import ends_of, numbered_line
 from supermarket.formats.records import Split
 from supermarket.formats.shapes import IGNORE_VALUE
 
-_CLASS_TABLE, _MASK_END = "_classes.csv", "_mask.png"
+_CLASS_TABLE = "_classes.csv"
+_MASK_END = "_mask.png"
 _VALUE_HEADING = "pixel value"
 
 
 class RoboflowMaskReader(Reader):
-    """``path`` is the export's folder, or one split's."""
+    """Reads photos with their masks, and no boxes. ``path`` is the export's folder, or one split's."""
 
     format = "Roboflow masks"
 
     @staticmethod
     def files_in(folder: Path) -> list[Path]:
-        """The tables of classes. Roboflow's export for classification has files of that name with other columns."""
-        tables = [
-            part / _CLASS_TABLE
-            for part in (folder, *sorted(folder.iterdir()))
-            if part == folder or split_named(part.name)
-        ]
+        """The ``_classes.csv`` files of a folder and of its splits that give pixel values.
+
+        Roboflow's export for classification has files of that name with other columns.
+        """
+        split_folders = [part for part in sorted(folder.iterdir()) if split_named(part.name)]
+        tables = [part / _CLASS_TABLE for part in (folder, *split_folders)]
         return [table for table in tables if _VALUE_HEADING in ends_of(table)[:500].lower()]
 
     def __init__(self, path: Path, findings: Findings) -> None:
@@ -55,15 +58,19 @@ class RoboflowMaskReader(Reader):
             raise UserError(f"{path} has a {_CLASS_TABLE}, but no photo with a NAME{_MASK_END} beside it.")
 
     @property
+    @override
     def class_names(self) -> tuple[str, ...]:
         return ()
 
+    @override
     def photos(self, split: str) -> list[str]:
         return list(map(str, self._photos[split]))
 
+    @override
     def other_files(self) -> list[str]:
         return list(map(str, [*self._tables, *self._masks.values()]))
 
+    @override
     def read(self, split: str) -> Split:
         photos = self._photos[split]
         records = [
@@ -82,6 +89,7 @@ class RoboflowMaskReader(Reader):
                     self._masks[photo] = masks[photo.stem]
 
     def _read_table(self, table: Path) -> tuple[str, ...]:
+        """The class of each pixel value, from 0 to the highest that a table lists."""
         lines = dropwhile(lambda entry: _VALUE_HEADING not in entry[1].lower(), numbered_lines(table))
         _, header = next(lines)
         delimiter = max(",;\t", key=header.count)
@@ -97,4 +105,5 @@ class RoboflowMaskReader(Reader):
                 names[int(value)] = row["class"]
             elif any(row.values()):
                 raise UserError(f"{table}, line {number}: expected a pixel value below {IGNORE_VALUE} and a class.")
-        return self._named((names.get(value, "") for value in range(max(names, default=-1) + 1)), table)
+        highest_value = max(names, default=-1)
+        return self._named([names.get(value, "") for value in range(highest_value + 1)], table)

@@ -16,11 +16,15 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc_sheet(path: Path, findings: Findings) -> PhotoLabels | None:
-    """``None`` for other XML. The file's ``filename`` and ``path`` go stale, so they are not read."""
+    """One photo's labels from a VOC file, in pixels, or ``None`` for other XML.
+
+    A faulty object is reported to ``findings``. The file's ``filename`` and ``path`` go stale, so they are not read.
+    """
     root = read_xml(path)
     if root.tag != "annotation":
         return None
-    shapes, place = [], EntryPlaces(path, rb"<object[\s>/]", "object")
+    place = EntryPlaces(path, rb"<object[\s>/]", "object")
+    shapes = []
     for index, entry in enumerate(root.findall("object")):
         try:
             shape = _shape_of(entry, index)
@@ -36,22 +40,30 @@ def read_voc_sheet(path: Path, findings: Findings) -> PhotoLabels | None:
             findings.error(f"{place(index)}: the object has no name.")
     size = root.find("size")
     stated_wh = (0, 0) if size is None else stated_size(size.findtext("width"), size.findtext("height"), path)
-    unreviewed = root.findtext(MARK) is not None and root.findtext(MARK) == mark_of(shapes)
-    return PhotoLabels(path, shapes, place, stated_wh, unreviewed=unreviewed and root.get("verified") != "yes")
+    mark = root.findtext(MARK)
+    unreviewed = mark is not None and mark == mark_of(shapes) and root.get("verified") != "yes"
+    return PhotoLabels(path, shapes, place, stated_wh, unreviewed=unreviewed)
 
 
 def _shape_of(entry: Element, index: int) -> Shape:
-    name, box, outline = clean_name(entry.findtext("name", "")), entry.find("bndbox"), _outline_of(entry)
-    if box is None and outline is not None:
+    name = clean_name(entry.findtext("name", ""))
+    box = entry.find("bndbox")
+    outline = _outline_of(entry)
+    if box is None:
+        if outline is None:
+            raise ValueError("it has neither a box nor a polygon")
         return outlined_shape(name, outline, index)
-    x0, y0, x1, y1 = (float("" if box is None else box.findtext(corner, "")) for corner in _CORNERS)
+    x0, y0, x1, y1 = (float(box.findtext(corner, "")) for corner in _CORNERS)
     if outline is not None:
         return Shape(name, (x0, y0, x1, y1), (outline,), at=index)
     return box_shape(name, (x0, y0, x1, y1), _rotation_of(entry), index)
 
 
 def _outline_of(entry: Element) -> np.ndarray | None:
-    """A polygon's corners are ``x1``, ``y1``, ``x2`` and so on, or an ``x`` and a ``y`` in each ``pt`` or ``point``."""
+    """The ``(n, 2)`` corners of an object's polygon, or ``None`` if it has none with an area.
+
+    They are written as ``x1``, ``y1``, ``x2`` and so on, or as an ``x`` and a ``y`` in each ``pt`` or ``point``.
+    """
     polygon = entry.find("polygon")
     if polygon is None:
         return None
@@ -66,7 +78,7 @@ def _outline_of(entry: Element) -> np.ndarray | None:
 
 
 def _rotation_of(entry: Element) -> float:
-    """CVAT keeps a box's rotation among its attributes."""
+    """A box's rotation in degrees, which CVAT keeps among its attributes."""
     for attributes in entry.findall("attributes"):
         for field in attributes:
             if field.findtext("name") == "rotation":

@@ -25,9 +25,11 @@ def dataset_folder_of(label_file: Path) -> Path:
 
 
 def find_photos(names: Sequence[str], label_file: Path, split: str, subset: str = "") -> list[str]:
-    """The file for each of ``names``: by its path in the nearest of the usual places, or else by its file name.
+    """The path of the photo for each of the ``names`` that ``label_file`` lists for a ``split`` or ``subset``.
 
-    A photo that is found nowhere keeps the path where it should be, so that reading it names that path.
+    A photo is looked for by its written path in the usual folders, and then by its file name anywhere in the dataset.
+    One that is found nowhere keeps the path where it should be, so that reading it names that path. Raises
+    ``UserError`` if none is found, or a name fits two photos equally well.
     """
     written = [os.path.expanduser(name.strip().replace("\\", "/")) for name in names]
     folder = _usual_folder(written[:_SAMPLED_PHOTOS], label_file, split, subset)
@@ -49,36 +51,49 @@ def find_photos(names: Sequence[str], label_file: Path, split: str, subset: str 
 
 
 def bare_stem(name: str) -> str:
-    """The stem of a path or URL, without what servers add to it."""
+    """The stem of a path or URL, without a query, percent escapes or Label Studio's upload prefix."""
     return _UPLOAD_PREFIX.sub("", _without_url_parts(name).stem)
 
 
 def _usual_folder(written: Sequence[str], label_file: Path, split: str, subset: str) -> Path | None:
-    """The place that holds most of these photos. Folders of this subset or split come before shared ones."""
-    own_names = [subset, label_file.stem, label_file.stem.partition("_")[2], label_file.stem.rpartition("_")[2]]
-    own_names = [*filter(None, own_names), *SPELLINGS[split]]
-    own = [layout.format(name) for name in own_names for layout in ("{}", "images/{}", "{}/images")]
+    """The first of the usual folders that holds most of the ``written`` paths, or ``None`` if none holds any."""
+    found_in = {}
+    for folder in _usual_folders(label_file, split, subset):
+        if os.path.isdir(folder):
+            found_in[folder] = [name for name in written if os.path.isfile(os.path.join(folder, name))]
+    best = max(found_in, key=lambda folder: len(found_in[folder]))
+    return best if found_in[best] else None
+
+
+def _usual_folders(label_file: Path, split: str, subset: str) -> list[Path]:
+    """Where tools put the photos of a label file. Folders of this subset or split come before shared ones."""
+    stem = label_file.stem
+    own_names = [subset, stem, stem.partition("_")[2], stem.rpartition("_")[2], *SPELLINGS[split]]
     roots = (label_file.parent, label_file.parent.parent)
-    folders = [root / name for names in (own, ["", "images", "data"]) for root in roots for name in names]
+    folders = []
     if split_named(label_file.parent.name):
-        folders = [label_file.parent, label_file.parent / "images", *folders]
-    hits = {
-        folder: len([name for name in written if os.path.isfile(os.path.join(folder, name))])
-        for folder in filter(os.path.isdir, folders)
-    }
-    best = max(hits, key=hits.__getitem__)
-    return best if hits[best] else None
+        folders += [label_file.parent, label_file.parent / "images"]
+    for root in roots:
+        for name in filter(None, own_names):
+            folders += [root / name, root / "images" / name, root / name / "images"]
+    for root in roots:
+        folders += [root, root / "images", root / "data"]
+    return folders
 
 
 def _without_url_parts(name: str) -> PurePosixPath:
-    """Label Studio writes ``/data/local-files/?d=shop/a%20b.jpg``, and cloud storage a signature after a ``?``."""
+    """The path within a URL.
+
+    Label Studio writes ``/data/local-files/?d=shop/a%20b.jpg``, and cloud storage puts a signature after a ``?``.
+    """
     path = name.partition("?d=")[2] or name.partition("?")[0]
     return PurePosixPath(unicodedata.normalize("NFC", unquote(path)).replace("\\", "/"))
 
 
 def _key(stem: str) -> str:
-    """Uploading adds a prefix to a name, and turns its spaces into underscores."""
-    return _UPLOAD_PREFIX.sub("", unicodedata.normalize("NFC", unquote(stem))).replace(" ", "_").casefold()
+    """A form of a stem that uploading does not change, though it adds a prefix and turns spaces into underscores."""
+    plain = unicodedata.normalize("NFC", unquote(stem))
+    return _UPLOAD_PREFIX.sub("", plain).replace(" ", "_").casefold()
 
 
 class _PhotosByName:
@@ -91,6 +106,7 @@ class _PhotosByName:
                 self._by_key[_key(photo.stem)].append(photo)
 
     def find(self, name: str, subset: str, label_file: Path) -> str | None:
+        """The photo of this file name whose path is most like ``name``, or ``None``."""
         wanted = _without_url_parts(name)
 
         def likeness(photo: Path) -> tuple[int, bool, bool, bool]:

@@ -10,7 +10,10 @@ from supermarket.formats.readers.common.text_files import numbered_lines
 
 
 class SubsetLists:
-    """Takes each subset's name with its file. A line is a photo's stem, or a path of which only the end may hold."""
+    """Tells which subsets list a photo. ``lists`` has each subset's name with its text file.
+
+    A line of a file is a photo's stem or a path. A path may be another machine's, so only its end is compared.
+    """
 
     def __init__(self, lists: Iterable[tuple[str, Path]]) -> None:
         self._entries: dict[str, list[tuple[list[str], str]]] = defaultdict(list)
@@ -21,7 +24,8 @@ class SubsetLists:
                 self._entries[stem].append((folders, subset))
 
     def subsets_of(self, photo: Path) -> list[str]:
-        """The subsets that list a photo. Among lines of its stem, those count whose folders fit best."""
+        """The subsets that list a photo. Of several lines with its stem, those count whose folders fit best."""
         entries = self._entries.get(photo.stem, [])
         fits = [shared_end(folders, photo.parts[:-1]) for folders, _ in entries]
-        return [subset for (_, subset), fit in zip(entries, fits, strict=True) if fit == max(fits)]
+        best_fit = max(fits, default=0)
+        return [subset for (_, subset), fit in zip(entries, fits, strict=True) if fit == best_fit]

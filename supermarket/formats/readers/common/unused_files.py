@@ -15,26 +15,12 @@ OUTRANKED = "label files passed over, as their photos are left out or labelled e
 OTHER_LABELS = "other files passed over that may hold labels"
 ARCHIVE = "archives passed over, as they are not unpacked"
 
-_OTHER_PICTURES = {
-    *(
-        ".gif",
-        ".jp2",
-        ".jxl",
-        ".jpe",
-        ".mpo",
-        ".ppm",
-        ".pgm",
-        ".pnm",
-        ".tga",
-        ".psd",
-        ".exr",
-        ".heic",
-        ".heif",
-        ".avif",
-    ),
-    *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
-}
-_PHOTO_LABELS, _TABLES = {".xml", ".json", ".txt"}, {".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".tfrecord"}
+_RARE_PICTURES = {".gif", ".jp2", ".jxl", ".jpe", ".mpo", ".ppm", ".pgm", ".pnm", ".tga", ".psd", ".exr"}
+_PHONE_PICTURES = {".heic", ".heif", ".avif"}
+_RAW_PICTURES = {".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
+_OTHER_PICTURES = _RARE_PICTURES | _PHONE_PICTURES | _RAW_PICTURES
+_PHOTO_LABELS = {".xml", ".json", ".txt"}
+_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".tfrecord"}
 _ARCHIVES = {"zip": "zip", "7z": "7z", "rar": "RAR", "tar": "tar", "tgz": "tar", "tbz2": "tar", "txz": "tar"}
 _ARCHIVE_END = re.compile(rf"\.({'|'.join(_ARCHIVES)})(\.(gz|bz2|xz|zst|\d+))?$", re.IGNORECASE)
 _NOTES = ("readme", "license", "licence", "requirements", "classes.", "notes.json")
@@ -43,21 +29,22 @@ _MANY_PHOTOS = re.compile(r"annotations|instances|captions|keypoints|^(train|val
 
 
 def archive_kind(name: str) -> str | None:
-    """``zip``, ``tar`` and so on for the file name of an archive."""
+    """The kind of archive that a file name stands for, such as ``zip`` or ``tar``, or ``None``."""
     found = _ARCHIVE_END.search(name)
     return _ARCHIVES[found[1].lower()] if found else None
 
 
 def unused_files(folders: Iterable[Path], photos: Collection[str], others: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """The kind of note and the path of each file below ``folders`` that is neither in ``photos`` nor in ``others``."""
+    """Yield the kind of note and the path of each unused file below ``folders`` that could be a photo or labels.
+
+    ``photos`` and ``others`` are the paths of the files that are used.
+    """
     used = {*photos, *others}
-    unused = [
-        path
-        for top in folders
-        for folder, names in walk(top)
-        for path in map(f"{folder}{os.sep}".__add__, names)
-        if path not in used
-    ]
+    unused = []
+    for top in folders:
+        for folder, names in walk(top):
+            prefix = f"{folder}{os.sep}"
+            unused += [prefix + name for name in names if prefix + name not in used]
     stems = {Path(path).stem for path in unused if is_image_name(os.path.basename(path))}
     if any(path.lower().endswith(tuple(_PHOTO_LABELS)) for path in unused):
         stems.update(photo.rpartition(os.sep)[2].rpartition(".")[0] for photo in photos)

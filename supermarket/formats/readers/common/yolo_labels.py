@@ -17,11 +17,15 @@ SIXTH_VALUE = "rows whose sixth value, a score or track number, was passed over"
 TRAILING_VALUES = "rows whose last values, a score or track number, were passed over"
 
 
-def read_yolo_sheet(
+def read_yolo_file(
     path: str | Path, class_names: Sequence[str], findings: Findings, keypoint_values: int = 0
 ) -> PhotoLabels:
-    """One photo's rows. In a pose dataset, ``keypoint_values`` numbers follow each box."""
-    shapes, place = [], partial("{}, line {}".format, path)
+    """One photo's boxes and polygons, in fractions of its size. A faulty row is reported to ``findings``.
+
+    A row's class indexes ``class_names``. In a pose dataset, ``keypoint_values`` numbers follow each box.
+    """
+    place = partial("{}, line {}".format, path)
+    shapes = []
     for number, line in numbered_lines(path):
         try:
             shape, passed_over = _parse_row(line, class_names, number, keypoint_values)
@@ -36,7 +40,8 @@ def read_yolo_sheet(
 
 def parse_row(line: str, class_names: Sequence[str]) -> Shape:
     """The box or polygon of one row, in fractions of the photo. A ``ValueError`` says what is wrong with it."""
-    return _parse_row(line, class_names, 0, 0)[0]
+    shape, _ = _parse_row(line, class_names, number=0, keypoint_values=0)
+    return shape
 
 
 def _without_extras(values: list[float], keypoint_values: int) -> tuple[list[float], str]:
@@ -64,6 +69,7 @@ def _is_score_or_track(value: float) -> bool:
 
 
 def _parse_row(line: str, class_names: Sequence[str], number: int, keypoint_values: int) -> tuple[Shape, str]:
+    """The shape of the row on line ``number``, and the kind of note for any values that were passed over."""
     try:
         label, *values = map(float, line.split())
     except ValueError:
@@ -83,18 +89,21 @@ def _parse_row(line: str, class_names: Sequence[str], number: int, keypoint_valu
     name = class_names[int(label)]
     if len(values) == 4:
         x, y, width, height = values
-        return Shape(
-            name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2), (), False, number
-        ), passed_over
+        box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return Shape(name, box, at=number), passed_over
     return outlined_shape(name, np.reshape(values, (-1, 2)), number), passed_over
 
 
 def format_row(label: int, shape: Shape, size_wh: tuple[int, int]) -> str:
-    """A polygon row for a shape of one polygon, and a box row for a shape with no parts."""
+    """The line of a label file for a shape of the class ``label``, in the pixels of a photo of ``size_wh``.
+
+    A shape of one polygon gives a polygon row, and a shape without parts a box row.
+    """
     if shape.parts:
         values = (np.asarray(shape.parts[0]) / size_wh).clip(0, 1).ravel().tolist()
     else:
-        (x0, y0, x1, y1), (width, height) = shape.box, size_wh
+        x0, y0, x1, y1 = shape.box
+        width, height = size_wh
         values = [(x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height]
     # Eight decimals hold a thousandth of a pixel in the largest photo.
     return " ".join([str(label), *(f"{value:.8f}" for value in values)]) + "\n"
