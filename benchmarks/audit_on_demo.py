@@ -14,6 +14,7 @@ MIN_GAP_PIXELS = 800
 
 
 def main() -> None:
+    """Print the error in facings, and the precision and recall of empty gaps."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("detector")
     parser.add_argument("segmentor")
@@ -27,12 +28,12 @@ def main() -> None:
         scene = draw_scene(random, random.uniform(-arguments.tilt, arguments.tilt))
         result = survey(detector(scene.image), (WIDTH, HEIGHT), segmentor(scene.image))
         facings = len(np.unique(scene.places, axis=0))
-        errors.append(abs(sum(share["facings"] for share in result["products"].values()) / facings - 1))
+        errors.append(abs(sum(share.facings for share in result.products.values()) / facings - 1))
         count, regions = cv2.connectedComponents((scene.mask == GAP).view(np.uint8))
         reported = np.zeros(regions.shape, bool)
-        for gap in result["gaps"]:
-            if gap["status"] == "empty":
-                area = cv2.fillPoly(np.zeros_like(scene.mask), [np.int32(gap["corners"])], 1) > 0
+        for gap in result.gaps:
+            if gap.status == "empty":
+                area = cv2.fillPoly(np.zeros_like(scene.mask), [np.int32(gap.corners)], 1) > 0
                 right.append((regions[area] > 0).mean() >= 0.5)
                 reported |= area
         true_gaps = (regions == region for region in range(1, count))

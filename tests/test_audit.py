@@ -1,6 +1,7 @@
 """Shelf audits, on drawn shelves whose truth is exact."""
 
 import csv
+import io
 import json
 import subprocess
 import sys
@@ -10,8 +11,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support import write_photo
 
+import supermarket
 from supermarket.datasets.demo.catalogue import CATALOGUE
 from supermarket.datasets.demo.scene import GAP, HAND, SHELF, draw_scene
 from supermarket.errors import UserError
@@ -19,7 +22,7 @@ from supermarket.formats.images.masks import SHELF_CLASSES
 from supermarket.runtime import Detections, Segmentation
 from supermarket.shelf.auditing import audit
 from supermarket.shelf.gaps import gap_classes
-from supermarket.shelf.planogram import read_planogram
+from supermarket.shelf.planogram import Finding, read_planogram
 from supermarket.shelf.survey import survey
 
 NAMES = ("<script>alert(1)</script>", "=1+1", "绿茶, large")
@@ -53,14 +56,14 @@ def test_rows_and_facings_from_true_boxes_are_exact(seed):
     rows = range(scene.places[:, 0].max() + 1)
     expected = [[names[label] for (own, _), label in stacks.items() if own == row] for row in rows]
     found = survey(detections(scene.boxes, scene.labels, names), (640, 480), Segmentation(scene.mask, SHELF_CLASSES))
-    assert [row["left_to_right"] for row in found["rows"]] == expected
-    assert found["tilt_degrees"] == pytest.approx(tilt, abs=1)
+    assert [row.left_to_right for row in found.rows] == expected
+    assert found.tilt_degrees == pytest.approx(tilt, abs=1)
 
 
 def test_gaps_shares_and_the_plan():
     found, marked = shelf()
     planned = {(1, NAMES[2]): 4, (2, NAMES[0]): 4, (3, NAMES[2]): 2, (3, NAMES[1]): 1}
-    result = survey(found, SIZE, marked, planned)
+    result = survey(found, SIZE, marked, planned).to_dict()
     assert [(gap["row"], gap["status"], gap["left_neighbour"], gap["right_neighbour"]) for gap in result["gaps"]] == [
         (1, "empty", None, None),
         (2, "empty", NAMES[0], NAMES[1]),
@@ -79,18 +82,18 @@ def test_gaps_shares_and_the_plan():
 def test_a_hand_in_a_gap_is_no_part_of_it():
     found, marked = shelf()
     marked.mask[100:200, 115:145] = HAND
-    gaps = [gap for gap in survey(found, SIZE, marked)["gaps"] if gap["row"] == 2]
-    assert [gap["status"] for gap in gaps] == ["empty", "empty", "not seen"]
+    gaps = [gap for gap in survey(found, SIZE, marked).gaps if gap.row == 2]
+    assert [gap.status for gap in gaps] == ["empty", "empty", "not seen"]
     np.testing.assert_allclose(
-        [np.array(gap["corners"])[:2, 0] for gap in gaps], [[90, 115], [145, 170], [115, 145]], atol=1.5
+        [np.array(gap.corners)[:2, 0] for gap in gaps], [[90, 115], [145, 170], [115, 145]], atol=1.5
     )
 
 
 def test_a_gap_is_only_suspected_until_a_segmentor_confirms_it():
     found, marked = shelf()
-    assert [gap["status"] for gap in survey(found, SIZE)["gaps"]] == ["suspected"]
-    assert survey(found, SIZE, Segmentation(np.full_like(marked.mask, SHELF), SHELF_CLASSES))["gaps"] == []
-    assert [gap["status"] for gap in survey(detections([], []), SIZE, marked)["gaps"]] == ["empty", "empty"]
+    assert [gap.status for gap in survey(found, SIZE).gaps] == ["suspected"]
+    assert survey(found, SIZE, Segmentation(np.full_like(marked.mask, SHELF), SHELF_CLASSES)).gaps == []
+    assert [gap.status for gap in survey(detections([], []), SIZE, marked).gaps] == ["empty", "empty"]
 
 
 @pytest.mark.parametrize(
@@ -154,23 +157,80 @@ def test_only_names_that_mean_bare_shelf_are_gaps():
         gap_classes(["goods", "non_empty"])
 
 
-def test_names_stay_text_in_the_page_and_the_table(tmp_path):
-    def detector(image):
-        return shelf()[0]
+def shelf_detector(image):
+    return shelf()[0]
 
-    detector.class_names = NAMES
-    audit(
-        detector,
-        [write_photo(tmp_path / "<b>a.png", pixels=draw_scene(np.random.default_rng(0)).image)],
-        tmp_path / "out",
-    )
+
+shelf_detector.class_names = NAMES
+
+
+def write_shelf(path):
+    return write_photo(path, pixels=draw_scene(np.random.default_rng(0)).image)
+
+
+def tags_and_text(html):
     page, tags, texts = HTMLParser(), [], []
     page.handle_starttag, page.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
-    page.feed((tmp_path / "out/report.html").read_text(encoding="utf-8"))
-    assert "script" not in dict(tags) and all(name in "".join(texts) for name in (*NAMES, "<b>a.png"))
-    assert [attributes["src"][:16] for _, attributes in tags if "src" in attributes] == ["data:image/jpeg;"]
+    page.feed(html)
+    return tags, "".join(texts)
+
+
+def test_names_stay_text_in_the_page_the_notebook_and_the_table(tmp_path):
+    result = audit(shelf_detector, [write_shelf(tmp_path / "<b>a.png")], tmp_path / "out")
+    for html in ((tmp_path / "out/report.html").read_text(encoding="utf-8"), result._repr_html_()):
+        tags, text = tags_and_text(html)
+        assert "script" not in dict(tags) and all(name in text for name in (*NAMES, "<b>a.png"))
+        assert [attributes["src"][:16] for _, attributes in tags if "src" in attributes] == ["data:image/jpeg;"]
     with (tmp_path / "out/audit.csv").open(encoding="utf-8-sig", newline="") as file:
         assert {line["product"] for line in csv.DictReader(file)} == {NAMES[0], "'=1+1", NAMES[2], ""}
+
+
+def test_an_audit_is_typed_and_gives_what_its_json_holds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shelf(tmp_path / "shop/a.png")
+    write_photo(tmp_path / "shop/dark.png", pixels=np.zeros((90, 120, 3), np.uint8))
+    (tmp_path / "plan.csv").write_text("product,row,facings\n=1+1,1,3\n")
+    result = audit(shelf_detector, iter(["shop", "shop/gone.png"]), "out", planogram="plan.csv")
+    assert result.to_dict() == json.loads((tmp_path / "out/audit.json").read_bytes())
+    assert list(result.to_dict()) == ["written", "segmentor", "planogram", "unreadable", "not_judged", "photos"]
+    assert result.to_dict()["unreadable"] == ["shop/gone.png"]
+    dark = {"image": str(tmp_path / "shop/dark.png"), "name": "dark.png", "size_wh": [120, 90]}
+    assert [photo.to_dict() for photo in result.not_judged] == [{**dark, "reason": "it is too dark"}]
+    (photo,) = result.photos
+    assert " ".join(photo.to_dict()) == "image name size_wh tilt_degrees capped rows products gaps planogram"
+    assert photo.rows[0].left_to_right == [NAMES[0], NAMES[0], NAMES[1]] and photo.products[NAMES[1]].units == 3
+    assert [(gap.row, gap.status, gap.width_in_facings) for gap in photo.gaps] == [(1, "suspected", 2)]
+    assert Finding("under-faced", NAMES[1], row=1, planned=3, found=1) in photo.planogram
+
+
+def test_an_audit_shows_in_a_notebook_and_restyles_nothing_else(tmp_path):
+    path = write_shelf(tmp_path / "a.png")
+    result = audit(shelf_detector, [path] * 12)
+    assert list(tmp_path.iterdir()) == [path]
+    html = result._repr_html_()
+    tags, text = tags_and_text(html)
+    assert [tag for tag, _ in tags].count("img") == 10 and "first 10 of 12" in text
+    assert not {"html", "meta", "title"} & dict(tags).keys()
+    rules = html.partition("<style>")[2].partition("</style>")[0].strip().splitlines()
+    assert all(selector.strip().startswith(".shelf-audit") for r in rules for selector in r.split("{")[0].split(","))
+    # The suspected gap is tinted orange, half and half.
+    untinted = np.array(Image.open(path).resize((1000, 750)))[220:270, 170:240].mean(axis=(0, 1))
+    expected = np.mean([untinted, (240, 160, 0)], axis=0)
+    for picture in (result.photos[0].plot(), Image.open(io.BytesIO(result.photos[0]._repr_jpeg_()))):
+        assert np.array(picture)[220:270, 170:240].mean(axis=(0, 1)) == pytest.approx(expected, abs=4)
+
+
+def test_an_audit_takes_models_by_path_and_names_one_of_another_task(trained, trained_unet, blocks):
+    photos, detector = blocks.parent / "images/val", trained / "best.pth"
+    by_path = audit(str(detector), str(photos))
+    assert len(by_path.photos) == 6
+    assert by_path.photos == audit(supermarket.load(detector), sorted(photos.iterdir())).photos
+    with pytest.raises(UserError, match="detector is a model for segmentation"):
+        audit(trained_unet / "best.pth", photos)
+    with pytest.raises(UserError, match="segmentor is a model for detection"):
+        audit(detector, photos, segmentor=detector)
+    with pytest.raises(UserError, match="takes the paths of photos"):
+        audit(detector, [np.zeros((9, 9, 3), np.uint8)])
 
 
 def test_the_command_audits_with_a_bundle_and_no_torch(cli, bundle_of, trained_unet, blocks, tmp_path):

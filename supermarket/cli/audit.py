@@ -2,7 +2,7 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from typing import Any
 
 from supermarket import load
 from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket audit`` to ``parser``."""
     parser.add_argument("model", metavar="detector", help=MODEL_HELP)
     parser.add_argument("sources", nargs="+", metavar="source", help="a photo, folder, glob or .txt list")
     parser.add_argument("--out", required=True, metavar="DIR", help="gets report.html, audit.json and audit.csv")
@@ -22,29 +23,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Audit the photos into ``--out``. Raises ``UserError`` at the end if some could not be read or judged."""
     from supermarket.formats.paths import absolute
-    from supermarket.runtime import DetectionPredictor
-    from supermarket.runtime.sources.finding import find_sources, is_video
+    from supermarket.runtime.predictors.photos import find_photos
     from supermarket.shelf.auditing import PAGE, audit
 
-    out, sources = absolute(arguments.out), find_sources(arguments.sources)
-    photos = [source for source in sources if isinstance(source, Path) and not is_video(source)]
-    if len(photos) < len(sources):
-        raise UserError("An audit takes photos, and no videos, cameras or streams.")
+    out = absolute(arguments.out)
+    photos = find_photos(arguments.sources)
+    planogram = absolute(arguments.planogram) if arguments.planogram else None
     detector, _ = open_model(arguments, conf=arguments.conf)
-    # A tile's size suits one model, but 0 turns tiles off for both.
-    device, tile = arguments.device or "auto", 0 if arguments.tile == 0 else None
-    segmentor = load(arguments.segmentor, device=device, tile=tile) if arguments.segmentor else None
-    if not isinstance(detector, DetectionPredictor):
-        raise UserError(f"{arguments.model} is a segmentor. Give a detector first, and this one as --segmentor.")
-    if isinstance(segmentor, DetectionPredictor):
-        raise UserError(f"--segmentor needs a segmentor, and {arguments.segmentor} is a detector.")
-    result = audit(detector, photos, out, segmentor, absolute(arguments.planogram) if arguments.planogram else None)
-    logger.info("Audited %d photos. Open %s.", len(result["photos"]), out / PAGE)
-    failures = [
-        f"{len(result[key])} of {len(photos)} photos could not be {verb}"
-        for key, verb in (("unreadable", "read"), ("not_judged", "judged"))
-        if result[key]
-    ]
+    segmentor: Any = None
+    if arguments.segmentor:
+        # A tile's size suits one model, but 0 turns tiles off for both.
+        tile = 0 if arguments.tile == 0 else None
+        segmentor = load(arguments.segmentor, device=arguments.device or "auto", tile=tile)
+    result = audit(detector, photos, out, segmentor, planogram)
+    logger.info("Audited %d photos. Open %s.", len(result.photos), out / PAGE)
+    failures = []
+    if result.unreadable:
+        failures.append(f"{len(result.unreadable)} of {len(photos)} photos could not be read")
+    if result.not_judged:
+        failures.append(f"{len(result.not_judged)} of {len(photos)} photos could not be judged")
     if failures:
         raise UserError(f"{' and '.join(failures)}, as named above.")

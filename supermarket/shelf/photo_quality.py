@@ -50,7 +50,8 @@ def fault_of(image: np.ndarray) -> str | None:
     size_wh = (round(image.shape[1] * zoom), round(image.shape[0] * zoom))
     grey = cv2.cvtColor(resize(image, size_wh), cv2.COLOR_BGR2GRAY)
     grey = _without_margins(grey).astype(np.float32)
-    fine, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (_FINE_SIGMA, _COARSE_SIGMA))
+    fine = cv2.GaussianBlur(grey, (0, 0), _FINE_SIGMA)
+    coarse = cv2.GaussianBlur(grey, (0, 0), _COARSE_SIGMA)
     sample = fine[::3, ::3]
     darkest, shadows, highlights, brightest = np.percentile(sample, (0.5, 10, 97, 99.5))
     if highlights < _MIN_HIGHLIGHTS or _unlit_share(fine) > _MAX_UNLIT_SHARE:
@@ -65,7 +66,9 @@ def fault_of(image: np.ndarray) -> str | None:
     # Coarse grain looks like detail, but averages out over a block, as no shelf does.
     if min(grey.shape) >= 2 * _PATCH_SIDE and _layout_contrast(grey) < _MIN_LAYOUT_CONTRAST:
         return NOISY
-    fine_energy = _Energy(*(energy - _NOISE_ENERGY * noise**2 for energy in _edge_energy(fine)))
+    noise_energy = _NOISE_ENERGY * noise**2
+    across, along = _edge_energy(fine)
+    fine_energy = _Energy(across - noise_energy, along - noise_energy)
     coarse_energy = _edge_energy(coarse)
     if _sharpness(fine_energy.across, coarse_energy.across) < _MIN_SHARPNESS_ACROSS:
         return BLURRED
@@ -78,7 +81,7 @@ def fault_of(image: np.ndarray) -> str | None:
 
 
 def _without_margins(grey: np.ndarray) -> np.ndarray:
-    """Without the pure white or black bars that some apps add on opposite sides."""
+    """A grey photo without the pure white or black bars that some apps add on opposite sides."""
     for _ in range(2):
         is_bar = (grey.min(axis=1) >= _WHITE) | (grey.max(axis=1) <= _BLACK)
         margin = min(int(np.argmin(is_bar)), int(np.argmin(is_bar[::-1])))
@@ -90,7 +93,10 @@ def _without_margins(grey: np.ndarray) -> np.ndarray:
 
 def _unlit_share(grey: np.ndarray) -> float:
     """The share of the photo with nothing bright within half a patch, which one lamp hardly lowers."""
-    return float(np.mean(cv2.dilate(grey[::4, ::4], np.ones((_PATCH_SIDE // 4,) * 2, np.uint8)) < _MIN_HIGHLIGHTS))
+    step = 4
+    patch = np.ones((_PATCH_SIDE // step, _PATCH_SIDE // step), np.uint8)
+    brightest_nearby = cv2.dilate(grey[::step, ::step], patch)
+    return float(np.mean(brightest_nearby < _MIN_HIGHLIGHTS))
 
 
 def _layout_contrast(grey: np.ndarray) -> float:
@@ -101,7 +107,8 @@ def _layout_contrast(grey: np.ndarray) -> float:
 
 def _noise_of(grey: np.ndarray) -> float:
     """The noise's standard deviation, by Immerkær's filter (1996). The median passes over edges."""
-    filter_gain, median_of_unit_noise = 6, 0.6745
+    filter_gain = 6
+    median_of_unit_noise = 0.6745
     residue = cv2.Sobel(grey, cv2.CV_32F, 2, 2)[::3, ::3]
     return float(np.median(np.abs(residue))) / (filter_gain * median_of_unit_noise)
 
@@ -113,15 +120,22 @@ def _edge_energy(grey: np.ndarray) -> _Energy:
     def mean(values: np.ndarray) -> np.ndarray:
         return cv2.resize(values, grid_wh, interpolation=cv2.INTER_AREA)
 
-    dx, dy = cv2.Sobel(grey, cv2.CV_32F, 1, 0, scale=1 / 8), cv2.Sobel(grey, cv2.CV_32F, 0, 1, scale=1 / 8)
-    x, y = mean(dx), mean(dy)
-    xx, yy, xy = mean(dx * dx) - x * x, mean(dy * dy) - y * y, mean(dx * dy) - x * y
-    middle, spread = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
+    dx = cv2.Sobel(grey, cv2.CV_32F, 1, 0, scale=1 / 8)
+    dy = cv2.Sobel(grey, cv2.CV_32F, 0, 1, scale=1 / 8)
+    mean_x, mean_y = mean(dx), mean(dy)
+    variance_x = mean(dx * dx) - mean_x * mean_x
+    variance_y = mean(dy * dy) - mean_y * mean_y
+    covariance = mean(dx * dy) - mean_x * mean_y
+    middle = (variance_x + variance_y) / 2
+    spread = np.hypot((variance_x - variance_y) / 2, covariance)
     return _Energy(middle + spread, middle - spread)
 
 
 def _sharpness(fine_energy: np.ndarray, coarse_energy: np.ndarray) -> float:
-    """That of the median patch with edges, which a time stamp or a soft corner does not move. No edges, no blur."""
+    """Fine over coarse energy in the median patch that has edges, or infinity if too few have any.
+
+    A time stamp or a soft corner does not move the median.
+    """
     has_edges = coarse_energy > _MIN_EDGE_ENERGY
     if has_edges.mean() < _MIN_PATCH_SHARE:
         return math.inf

@@ -12,6 +12,7 @@ from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.limits import read_limited
 from supermarket.formats.names import clean_name
 from supermarket.shelf.gaps import NOT_SEEN
+from supermarket.shelf.json_record import JsonRecord
 
 MISSING, MISPLACED, UNDER_FACED = "missing", "misplaced", "under-faced"
 _COLUMNS = ("product", "row", "facings")
@@ -24,7 +25,12 @@ Facings = Mapping[tuple[int, str], int]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(JsonRecord):
+    """A difference from the planogram: ``product`` has ``found`` facings in ``row``, and ``planned`` were wanted.
+
+    ``kind`` is ``missing``, ``under-faced``, ``misplaced`` or ``not seen``.
+    """
+
     kind: str
     product: str
     row: int
@@ -32,11 +38,13 @@ class Finding:
     found: int
 
 
-def read_planogram(path: Path, products: Sequence[str]) -> Facings:
-    """A CSV file with the columns product, row (1 is the top) and facings. Lines for one product and row add up.
+def read_planogram(path: str | Path, products: Sequence[str]) -> Facings:
+    """The planned facings by row and product, from a CSV file with the columns product, row and facings.
 
-    Titles above the header are passed over.
+    Row 1 is the top. Lines for one product and row add up, and titles above the header are passed over. Raises
+    ``UserError``, naming the line, for a faulty file or a product that is not one of ``products``.
     """
+    path = Path(path)
     try:
         text = read_limited(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -54,15 +62,17 @@ def read_planogram(path: Path, products: Sequence[str]) -> Facings:
         raise UserError(f"{path} has no products below its header.")
     planned = Counter[tuple[int, str]]()
     for number, cells in records:
-        where, named = f"{path}, line {number}", dict(zip(header, cells, strict=False))
+        where = f"{path}, line {number}"
+        named = dict(zip(header, cells, strict=False))
         product = named.get("product", "")
         if any(cells[len(header) :]):
             raise UserError(f"{where} has more cells than the header. Put a name with {separator!r} in quotes.")
         if product not in products:
             raise UserError(f"{where}: the detector knows no product {product!r}.{did_you_mean(product, products)}")
-        row, facings = (_whole(named.get(name, ""), name, least, where) for name, least in (("row", 1), ("facings", 0)))
+        row = _whole_number(named.get("row", ""), "row", 1, where)
+        facings = _whole_number(named.get("facings", ""), "facings", 0, where)
         planned[row, product] += facings
-    return +planned
+    return {place: facings for place, facings in planned.items() if facings}
 
 
 def _find_header(path: Path, lines: Sequence[str]) -> tuple[str, int]:
@@ -93,22 +103,31 @@ def _records(
         raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from error
 
 
-def _whole(text: str, name: str, least: int, where: str) -> int:
+def _whole_number(text: str, name: str, minimum: int, where: str) -> int:
     # 1.000 is one in some countries and a thousand in others.
     is_number = re.fullmatch(r"\+?\d+([.,]\d{1,2})?([eE][+-]?\d+)?", text)
     number = float(text.replace(",", ".")) if is_number else -1.0
-    if not (number.is_integer() and least <= number <= 999):
-        raise UserError(f"{where}: {name} must be a whole number from {least} to 999, not {text!r}.")
+    if not (number.is_integer() and minimum <= number <= 999):
+        raise UserError(f"{where}: {name} must be a whole number from {minimum} to 999, not {text!r}.")
     return int(number)
 
 
 def compare(planned: Facings, found: Facings, hidden_rows: Collection[int]) -> Iterator[Finding]:
-    """A shortfall in a row that a hand partly hides is not seen, and never missing."""
+    """The differences between the ``planned`` facings and those ``found``, by row and then by product.
+
+    A shortfall in one of the ``hidden_rows``, which a hand partly hides, is ``not seen`` and never ``missing``.
+    """
     for row, product in sorted({*planned, *found}):
-        wanted, there = planned.get((row, product), 0), found.get((row, product), 0)
+        wanted = planned.get((row, product), 0)
+        there = found.get((row, product), 0)
         if not wanted:
-            yield Finding(MISPLACED, product, row, wanted, there)
-        elif there < wanted:
-            yield Finding(
-                NOT_SEEN if row in hidden_rows else UNDER_FACED if there else MISSING, product, row, wanted, there
-            )
+            kind = MISPLACED
+        elif there >= wanted:
+            continue
+        elif row in hidden_rows:
+            kind = NOT_SEEN
+        elif there:
+            kind = UNDER_FACED
+        else:
+            kind = MISSING
+        yield Finding(kind, product, row, wanted, there)
