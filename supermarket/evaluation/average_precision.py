@@ -11,7 +11,10 @@ from supermarket.runtime.processing.nms import to_xywh
 
 
 def precision_table(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> np.ndarray:
-    """Precision by IoU threshold (0.5 to 0.95), recall (0 to 1 in 101 steps) and class; NaN if it has no boxes."""
+    """COCO's ``(10, 101, classes)`` precision of the boxes ``found`` in each of the labelled ``records``.
+
+    The axes are the IoU threshold (0.5 to 0.95), recall (0 to 1) and class. A class with no labelled box has NaN.
+    """
     image_ids = np.arange(len(records))
     truth = hotcoco.COCO.from_arrays(
         [
@@ -35,7 +38,8 @@ def precision_table(records: Sequence[Record], found: Sequence[Detections], clas
     evaluation = hotcoco.COCOeval(truth, truth.load_res(results), "bbox")
     # COCO's own limit of 100 boxes a photo would count most of a full shelf as missed.
     evaluation.params.max_dets = [max(1, *map(len, found))]
-    evaluation.params.area_rng, evaluation.params.area_rng_lbl = [[0.0, float("inf")]], ["all"]
+    evaluation.params.area_rng = [[0.0, float("inf")]]
+    evaluation.params.area_rng_lbl = ["all"]
     evaluation.evaluate()
     evaluation.accumulate()
     assert evaluation.eval is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,11 @@ _UNMATCHED = -1
 
 @dataclass(frozen=True)
 class Matches:
-    """The counted boxes of a split, best first, each with the class of the object that it covers (or -1)."""
+    """The counted boxes of a split, best first, matched to its labelled objects.
+
+    ``scores``, ``class_ids`` and ``true_ids`` are ``(n,)``. A true id is the class of the object that the box covers,
+    or -1 for none. ``objects_per_class`` counts the labelled objects.
+    """
 
     scores: np.ndarray
     class_ids: np.ndarray
@@ -35,7 +40,7 @@ class Matches:
 
     def best_conf(self) -> float:
         """The threshold of the best F1, midway to the next score so that rounding does not move a box across it."""
-        f1 = self.curves()[2]
+        _, _, f1 = self.curves()
         if not f1.any():
             return BoxFilter.conf
         weakest_kept = self.scores[f1.argmax()]
@@ -52,29 +57,38 @@ class Matches:
 
 
 def one_per_object(found: Detections) -> Detections:
-    """The boxes of the scoring protocol, thinned out as the default NMS would."""
+    """Boxes that were found under ``scoring_filter``, thinned out to one for each object as the default NMS would."""
     found = found.select(found.scores >= MIN_CONF)
     return found.select(nms(found.boxes, BoxFilter.iou, max(1, len(found))))
 
 
 def match(records: Sequence[Record], found: Sequence[Detections], class_count: int) -> Matches:
-    """Give each labelled object to the best of the boxes that cover it."""
-    per_photo = [_match_photo(record, detections) for record, detections in zip(records, found, strict=True)]
-    scores, class_ids, true_ids = (np.concatenate(column) for column in zip(*per_photo, strict=True))
+    """Match the boxes ``found`` in each of the ``records`` to its labels. An object goes to the best box on it."""
+    photos = [_match_photo(record, detections) for record, detections in zip(records, found, strict=True)]
+    scores = np.concatenate([photo.scores for photo in photos])
+    class_ids = np.concatenate([photo.class_ids for photo in photos])
+    true_ids = np.concatenate([photo.true_ids for photo in photos])
     order = np.argsort(-scores, kind="stable")
     labels = np.concatenate([record.labels[~record.crowd] for record in records])
     return Matches(scores[order], class_ids[order], true_ids[order], np.bincount(labels, minlength=class_count))
 
 
-def _match_photo(record: Record, found: Detections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+class _PhotoMatches(NamedTuple):
+    scores: np.ndarray
+    class_ids: np.ndarray
+    true_ids: np.ndarray
+
+
+def _match_photo(record: Record, found: Detections) -> _PhotoMatches:
     labels = record.labels[~record.crowd]
     overlaps = pairwise_iou(found.boxes, record.boxes[~record.crowd])
     overlaps[overlaps < MATCH_IOU] = 0
     true_ids = np.full(len(found), _UNMATCHED)
     # An object goes to a box of its own class if there is one, and only then to another class's, as a confusion.
     for allowed in (found.class_ids[:, None] == labels, np.ones_like(overlaps, bool)):
-        for index in np.flatnonzero((overlaps * allowed).any(axis=1) & (true_ids == _UNMATCHED)):
-            candidates = overlaps[index] * allowed[index]
+        covers_an_object = ((overlaps > 0) & allowed).any(axis=1)
+        for index in np.flatnonzero(covers_an_object & (true_ids == _UNMATCHED)):
+            candidates = np.where(allowed[index], overlaps[index], 0)
             if candidates.any():
                 true_ids[index] = labels[candidates.argmax()]
                 overlaps[:, candidates.argmax()] = 0
@@ -82,4 +96,4 @@ def _match_photo(record: Record, found: Detections) -> tuple[np.ndarray, np.ndar
     inside = pairwise_intersection(found.boxes, record.boxes[record.crowd]) >= MATCH_IOU * area(found.boxes)[:, None]
     excused = (inside & (found.class_ids[:, None] == record.labels[record.crowd])).any(axis=1)
     counted = (true_ids != _UNMATCHED) | ~excused
-    return found.scores[counted], found.class_ids[counted], true_ids[counted]
+    return _PhotoMatches(found.scores[counted], found.class_ids[counted], true_ids[counted])

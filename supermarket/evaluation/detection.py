@@ -22,10 +22,15 @@ _CROWDED = 200
 
 @dataclass(frozen=True)
 class DetectionReport:
-    """A detector's results on the photos in ``records``.
+    """A detector's results on the labelled photos in ``records``.
 
-    ``found`` has the boxes of the scoring protocol. They give COCO's ``precision`` table, and the ``matches`` behind
-    the curves by threshold. ``counted`` has the boxes that ``predict`` gives at ``conf``, which ``confusion`` counts.
+    Attributes:
+        found: Each photo's boxes under ``scoring_filter``.
+        precision: COCO's table for those boxes, as ``precision_table`` gives it.
+        matches: Those boxes, one for each object, matched to the labels. They give the curves by threshold.
+        conf: The confidence at which boxes are counted.
+        counted: Each photo's boxes as ``predict`` gives them at ``conf``.
+        confusion: The counts of those, as ``Matches.confusion`` gives them.
     """
 
     class_names: tuple[str, ...]
@@ -46,7 +51,11 @@ class DetectionReport:
         predicted: Sequence[Detections] | None = None,
         conf: float | None = None,
     ) -> "DetectionReport":
-        """``conf`` defaults to that of the best F1, and ``predicted`` to ``found`` after the default NMS."""
+        """Score the boxes ``found`` under ``scoring_filter`` in each of the ``records``.
+
+        ``predicted`` has the boxes to count, by default ``found`` after the default NMS. ``conf`` is the confidence at
+        which to count them, by default that of the best F1.
+        """
         class_count = len(class_names)
         piece_records, pieces = _in_pieces(records, found)
         precision = precision_table(piece_records, pieces, class_count)
@@ -54,9 +63,11 @@ class DetectionReport:
         conf = matches.best_conf() if conf is None else conf
         counted = [boxes.select(boxes.scores >= conf) for boxes in predicted or found]
         if predicted is None:
-            counted, confusion = [one_per_object(boxes) for boxes in counted], matches.confusion(conf)
+            counted = [one_per_object(boxes) for boxes in counted]
+            confusion = matches.confusion(conf)
         else:
-            confusion = match(*_in_pieces(records, counted), class_count).confusion(conf)
+            counted_records, counted_pieces = _in_pieces(records, counted)
+            confusion = match(counted_records, counted_pieces, class_count).confusion(conf)
         return cls(tuple(class_names), records, found, precision, matches, conf, counted, confusion)
 
     def to_dict(self, training_photos: Sequence[int] = ()) -> dict[str, Any]:
@@ -64,52 +75,66 @@ class DetectionReport:
 
         Each class's number of ``training_photos``, if known, gives the AP of frequent, common and rare classes.
         """
-        hits, predicted = self.confusion.diagonal()[:-1], self.confusion.sum(axis=0)[:-1]
+        hits = self.confusion.diagonal()[:-1]
+        predicted = self.confusion.sum(axis=0)[:-1]
         objects = self.matches.objects_per_class
+        per_class = {}
+        for index, name in enumerate(self.class_names):
+            if not objects[index]:
+                continue
+            scores: dict[str, Any] = {
+                "AP": float(self.precision[:, :, index].mean()),
+                "AP50": float(self.precision[0, :, index].mean()),
+                **_counting_scores(hits[index], predicted[index], objects[index]),
+                "boxes": int(objects[index]),
+            }
+            if training_photos:
+                scores["rarity"] = rarity_of(training_photos[index])
+            per_class[name] = scores
+        by_rarity = {}
+        if training_photos:
+            by_rarity = {f"mAP_{rarity}": self._mean_ap(training_photos, rarity) for rarity in RARITIES}
         return {
             "mAP": float(np.nanmean(self.precision)),
             "mAP50": float(np.nanmean(self.precision[0])),
-            **{f"mAP_{rarity}": self._mean_ap(training_photos, rarity) for rarity in RARITIES if training_photos},
+            **by_rarity,
             **_counting_scores(hits.sum(), predicted.sum(), objects.sum()),
             "conf": self.conf,
             "photos": len(self.records),
             "boxes": int(objects.sum()),
-            "capped_photos": sum(detections.capped for detections in self.found),
-            "per_class": {
-                name: {
-                    "AP": float(self.precision[:, :, index].mean()),
-                    "AP50": float(self.precision[0, :, index].mean()),
-                    **_counting_scores(hits[index], predicted[index], objects[index]),
-                    "boxes": int(objects[index]),
-                    **({"rarity": rarity_of(training_photos[index])} if training_photos else {}),
-                }
-                for index, name in enumerate(self.class_names)
-                if objects[index]
-            },
+            "capped_photos": len([detections for detections in self.found if detections.capped]),
+            "per_class": per_class,
         }
 
     def _mean_ap(self, training_photos: Sequence[int], rarity: str) -> float | None:
-        chosen = np.array([rarity_of(count) == rarity for count in training_photos]) & (
-            self.matches.objects_per_class > 0
-        )
+        has_rarity = np.array([rarity_of(count) == rarity for count in training_photos])
+        chosen = has_rarity & (self.matches.objects_per_class > 0)
         return float(self.precision[:, :, chosen].mean()) if chosen.any() else None
 
 
 def _in_pieces(records: Sequence[Record], found: Sequence[Detections]) -> tuple[list[Record], list[Detections]]:
-    pieces = [piece for photo in zip(records, found, strict=True) for piece in _pieces_of(*photo)]
-    return [record for record, _ in pieces], [detections for _, detections in pieces]
+    """The labels and the boxes of all photos, with each crowded photo cut into pieces."""
+    piece_records, pieces = [], []
+    for record, detections in zip(records, found, strict=True):
+        for piece_record, piece in _pieces_of(record, detections):
+            piece_records.append(piece_record)
+            pieces.append(piece)
+    return piece_records, pieces
 
 
 def _pieces_of(record: Record, found: Detections) -> Iterator[tuple[Record, Detections]]:
     """A crowded photo as several small ones that score the same. Each has all the crowd regions."""
-    objects, crowds = np.flatnonzero(~record.crowd), np.flatnonzero(record.crowd)
+    objects = np.flatnonzero(~record.crowd)
+    crowds = np.flatnonzero(record.crowd)
     if len(objects) < _CROWDED:
         yield record, found
         return
     for group in neighbourhoods(np.vstack([found.boxes, record.boxes[objects]]), min(MATCH_IOU, BoxFilter.iou)):
-        own = np.r_[objects[group[group >= len(found)] - len(found)], crowds]
+        # The found boxes were stacked first, and the labelled ones after them.
+        is_found = group < len(found)
+        own = np.concatenate([objects[group[~is_found] - len(found)], crowds])
         piece = Record(record.image, record.size_wh, record.boxes[own], record.labels[own], record.crowd[own])
-        yield piece, found.select(group[group < len(found)])
+        yield piece, found.select(group[is_found])
 
 
 def _counting_scores(hits: int, predicted: int, objects: int) -> dict[str, float]:
@@ -121,20 +146,25 @@ def _counting_scores(hits: int, predicted: int, objects: int) -> dict[str, float
 
 
 def scoring_filter(split: Split) -> BoxFilter:
+    """The box filter under which AP is scored, with a cap on boxes that suits the split's fullest photo."""
     return BoxFilter.for_scoring(max(len(record.labels) for record in split.records))
 
 
 def evaluate(predictor: DetectionPredictor, split: Split, choose_conf: bool = False) -> DetectionReport:
-    """Score AP under the scoring protocol, and precision, recall and F1 of the boxes that ``predictor`` itself gives.
+    """Run a detector on a split, whose labels must index its classes, and score it.
 
-    With ``choose_conf``, its threshold gives way to that of the best F1. The split's labels must index its classes.
+    AP is scored under ``scoring_filter``. Precision, recall and F1 are those of the boxes that ``predictor`` itself
+    gives or, with ``choose_conf``, would give at the confidence of the best F1.
     """
     scoring = replace(scoring_filter(split), nms=predictor.box_filter.nms)
     own = replace(predictor.box_filter, conf=MIN_CONF) if choose_conf else predictor.box_filter
     # Photos of one aspect ratio share batches.
     records = sorted(split.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
     results = map_under(predictor, [scoring, own], (record.image for record in records))
-    found, predicted = zip(*track(results, "Testing", len(records)), strict=True)
+    found, predicted = [], []
+    for for_scoring, as_predicted in track(results, "Testing", len(records)):
+        found.append(for_scoring)
+        predicted.append(as_predicted)
     return DetectionReport.of(records, found, predictor.class_names, predicted, None if choose_conf else own.conf)
 
 

@@ -15,13 +15,16 @@ _MAX_NAMED_CURVES = 8
 _SAMPLE_PHOTOS, _SAMPLE_SIZE = 3, 800
 
 
-def plot_report(report: DetectionReport, folder: Path) -> None:
+def plot_report(report: DetectionReport, folder: str | Path) -> None:
+    """Write ``pr_curves.png``, ``confusion_matrix.png`` and ``predictions.jpg`` into ``folder``."""
+    folder = Path(folder)
     conf = report.conf
     with figure_at(folder / "pr_curves.png", 13, 5) as figure:
         by_recall, by_conf = figure.subplots(1, 2)
         _draw_pr_curves(by_recall, report)
         _draw_threshold_curves(by_conf, report, conf)
-    names, title = [*report.class_names, "(background)"], f"Boxes at confidence {conf:.2f}"
+    names = [*report.class_names, "(background)"]
+    title = f"Boxes at confidence {conf:.2f}"
     confusion_figure(folder / "confusion_matrix.png", report.confusion, names, title)
     save_picture(folder / "predictions.jpg", _samples(report))
 
@@ -32,7 +35,8 @@ def _draw_pr_curves(axes: Axes, report: DetectionReport) -> None:
     recall = np.linspace(0, 1, len(curves))
     axes.plot(recall, curves, color="0.85", linewidth=0.8)
     named = np.argsort(curves.mean(axis=0))[:_MAX_NAMED_CURVES]
-    lines = [*axes.plot(recall, curves[:, named], linewidth=1), *axes.plot(recall, curves.mean(axis=1), "k", lw=2.5)]
+    lines = axes.plot(recall, curves[:, named], linewidth=1)
+    lines += axes.plot(recall, curves.mean(axis=1), "k", linewidth=2.5)
     labels = [f"{curves[:, index].mean():.3f} {report.class_names[present[index]]}" for index in named]
     title = "AP50, weakest classes" if len(named) < len(present) else "AP50"
     axes.legend(lines, [*labels, f"{curves.mean():.3f} all"], title=title, loc="upper left", bbox_to_anchor=(1, 1))

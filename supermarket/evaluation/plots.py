@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-import cv2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.ticker import MaxNLocator
 
+from supermarket.formats.images.reading import encode_image
 from supermarket.runtime.outputs.drawing import FONT_FILE
 from supermarket.support.files import replacing
 
@@ -27,6 +27,7 @@ def _font_families() -> list[str]:
 
 @contextmanager
 def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """Give a figure of ``width`` by ``height`` inches, and save it as a PNG at ``path`` when the block ends."""
     # Without parse_math, a product named "$1 or $2" stays text.
     with matplotlib.rc_context({"font.family": _font_families(), "text.parse_math": False}):
         figure = Figure(figsize=(width, height), layout="constrained")
@@ -38,25 +39,32 @@ def figure_at(path: Path, width: float, height: float) -> Iterator[Figure]:
 def save_picture(path: Path, picture: np.ndarray) -> None:
     """Write BGR pixels in the format of the path's suffix, whole or not at all."""
     with replacing(path) as scratch:
-        scratch.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
+        scratch.write_bytes(encode_image(picture, path.suffix))
 
 
 def confusion_figure(
     path: Path, counts: np.ndarray, class_names: Sequence[str], title: str, as_percent: bool = False
 ) -> None:
-    """Labelled classes in rows, predicted ones in columns. Of many classes, those with most mistakes are shown."""
+    """Save a PNG of square ``counts``, with labelled classes in rows and predicted ones in columns.
+
+    Of many classes, those with most mistakes are shown. ``as_percent`` writes each cell's share of its row.
+    """
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     involved = counts.sum(axis=0) + counts.sum(axis=1)
-    worst = [index for index in np.argsort(2 * counts.diagonal() - involved, kind="stable") if involved[index]]
+    mistakes = involved - 2 * counts.diagonal()
+    worst = [index for index in np.argsort(-mistakes, kind="stable") if involved[index]]
     shown = sorted(worst[:_MAX_CONFUSION_CLASSES])
-    counts, shares, names = counts[np.ix_(shown, shown)], shares[np.ix_(shown, shown)], [class_names[i] for i in shown]
+    counts = counts[np.ix_(shown, shown)]
+    shares = shares[np.ix_(shown, shown)]
+    names = [class_names[index] for index in shown]
+    size = 10 if len(shown) < 10 else 7
     side = 4 + len(shown) * 0.22
     with figure_at(path, side, side) as figure:
         axes = figure.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for row, column in zip(*counts.nonzero(), strict=True):
+        for row, column in np.argwhere(counts):
             text = f"{100 * shares[row, column]:.1f}" if as_percent else str(counts[row, column])
-            ink, size = "white" if shares[row, column] > 0.5 else "black", 10 if len(shown) < 10 else 7
+            ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, text, ha="center", va="center", size=size, color=ink, in_layout=False)
         axes.set_xticks(range(len(names)), names, rotation=90)
         axes.set_yticks(range(len(names)), names)
@@ -65,17 +73,19 @@ def confusion_figure(
 
 
 def joined(pictures: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """BGR pictures of any sizes as one, on dark grey: below each other for ``axis`` 0, and side by side for 1."""
     across = max(picture.shape[1 - axis] for picture in pictures)
     padded = []
     for picture in pictures:
         margins = [(0, 0)] * 3
-        margins[axis], margins[1 - axis] = (0, 8), (0, across - picture.shape[1 - axis])
+        margins[axis] = (0, 8)
+        margins[1 - axis] = (0, across - picture.shape[1 - axis])
         padded.append(np.pad(picture, margins, constant_values=32))
     return np.concatenate(padded, axis)
 
 
 def plot_history(history: Sequence[Mapping[str, float]], path: Path) -> None:
-    """Losses and validation scores by epoch."""
+    """Save a PNG of a run's losses and validation scores. ``history`` has each epoch's values, with its ``epoch``."""
     names = list(dict.fromkeys(name for epoch in history for name in epoch))
     panels = {
         "Training loss": [name for name in names if name.startswith("loss_")],

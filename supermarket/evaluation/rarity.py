@@ -4,4 +4,9 @@ RARITIES = ("frequent", "common", "rare")
 
 
 def rarity_of(training_photos: int) -> str:
-    return "frequent" if training_photos > 100 else "common" if training_photos > 10 else "rare"
+    """Which of ``RARITIES`` a class is, if so many training photos show it."""
+    if training_photos > 100:
+        return "frequent"
+    if training_photos > 10:
+        return "common"
+    return "rare"

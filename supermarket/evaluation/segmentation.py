@@ -19,13 +19,17 @@ _SAMPLE_PHOTOS = 4
 
 
 def pixel_confusion(labelled: np.ndarray, predicted: np.ndarray, class_count: int) -> np.ndarray:
-    """Pixels by labelled class (rows) and predicted class (columns). Ignored pixels count nowhere."""
+    """Count two masks' pixels by labelled class (rows) and predicted class (columns), leaving ignored ones out."""
     return count_values(labelled, predicted)[:class_count, :class_count]
 
 
 @dataclass(frozen=True)
 class SegmentationReport:
-    """``samples`` holds a few photos, each with its labelled and its predicted mask."""
+    """A segmentor's results on so many ``photos``.
+
+    ``confusion`` counts their pixels as ``pixel_confusion`` does. ``samples`` has a few of the photos, each with its
+    labelled and its predicted mask.
+    """
 
     class_names: Sequence[str]
     confusion: np.ndarray
@@ -34,27 +38,22 @@ class SegmentationReport:
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of ``metrics.json``. As in mmseg, a class neither labelled nor predicted counts nowhere."""
-        hits, labelled, predicted = self.confusion.diagonal(), self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        hits = self.confusion.diagonal()
+        labelled = self.confusion.sum(axis=1)
+        predicted = self.confusion.sum(axis=0)
         if not labelled.any():
             raise UserError("Every pixel of the split is ignored, so there is nothing to score.")
         per_class = {
-            name: {
-                "IoU": hit / (truth + found - hit),
-                "Dice": 2 * hit / (truth + found),
-                "precision": hit / max(found, 1),
-                "recall": hit / max(truth, 1),
-                "pixels": truth,
-            }
-            for name, hit, truth, found in zip(
-                self.class_names, hits.tolist(), labelled.tolist(), predicted.tolist(), strict=True
-            )
-            if truth + found
+            name: _pixel_scores(int(hits[index]), int(labelled[index]), int(predicted[index]))
+            for index, name in enumerate(self.class_names)
+            if labelled[index] or predicted[index]
         }
         # A background after the masks' own classes was added for areas of 255, which no score counts.
         if self.class_names[-1] == BACKGROUND and not labelled[-1]:
             per_class.pop(BACKGROUND, None)
         return {
-            **{f"m{key}": float(np.mean([scores[key] for scores in per_class.values()])) for key in ("IoU", "Dice")},
+            "mIoU": float(np.mean([scores["IoU"] for scores in per_class.values()])),
+            "mDice": float(np.mean([scores["Dice"] for scores in per_class.values()])),
             "pixel_accuracy": float(hits.sum() / labelled.sum()),
             "photos": self.photos,
             "per_class": per_class,
@@ -63,13 +62,27 @@ class SegmentationReport:
         }
 
 
+def _pixel_scores(hits: int, labelled: int, predicted: int) -> dict[str, float]:
+    return {
+        "IoU": hits / (labelled + predicted - hits),
+        "Dice": 2 * hits / (labelled + predicted),
+        "precision": hits / max(predicted, 1),
+        "recall": hits / max(labelled, 1),
+        "pixels": labelled,
+    }
+
+
 def evaluate(predictor: SegmentationPredictor, split: MaskSplit) -> SegmentationReport:
-    """Compare masks at each photo's own size. The split's classes must begin with the predictor's."""
+    """Run a segmentor on a split, and score its masks at each photo's own size.
+
+    The split's classes must begin with the predictor's.
+    """
     # Photos of one aspect ratio share batches.
     records = sorted(split.photos.records, key=lambda record: record.size_wh[0] / record.size_wh[1])
     shown = set(np.linspace(0, len(records) - 1, _SAMPLE_PHOTOS).astype(int).tolist())
     found = predictor.map(record.image for record in records)
-    count, samples = len(split.class_names), []
+    count = len(split.class_names)
+    samples = []
     confusion = np.zeros((count, count), np.int64)
     pairs = zip(map_in_threads(split.mask, records), found, strict=True)
     for index, (labelled, predicted) in enumerate(track(pairs, "Testing", len(records))):
@@ -81,7 +94,8 @@ def evaluate(predictor: SegmentationPredictor, split: MaskSplit) -> Segmentation
 
 def format_table(metrics: dict[str, Any]) -> str:
     """``SegmentationReport.to_dict`` as text. Names come last, as their width on a terminal varies by script."""
-    columns, total = ("precision", "recall", "Dice", "IoU"), np.sum(metrics["confusion"])
+    columns = ("precision", "recall", "Dice", "IoU")
+    total = np.sum(metrics["confusion"])
     lines = ["".join(f"{column:>10}" for column in ("pixels", *columns)) + "  class"]
     for name, scores in metrics["per_class"].items():
         cells = "".join(f"{scores[column]:>10.3f}" for column in columns)

@@ -11,12 +11,16 @@ from supermarket.runtime.processing.letterbox import resize, scaled_size
 _SAMPLE_SIZE = 640
 
 
-def plot_report(report: SegmentationReport, folder: Path) -> None:
-    """The confusion matrix, and a few photos, one to a row: labels on the left, predictions on the right."""
+def plot_report(report: SegmentationReport, folder: str | Path) -> None:
+    """Write ``confusion_matrix.png`` and ``predictions.jpg`` into ``folder``.
+
+    The latter has a few photos, one to a row, with labels on the left and predictions on the right.
+    """
+    folder = Path(folder)
     title = "Pixels, in % of each labelled class"
     confusion_figure(folder / "confusion_matrix.png", report.confusion, report.class_names, title, as_percent=True)
     rows = []
-    for record, *masks in report.samples:
+    for record, labelled, predicted in report.samples:
         image = resize(read_image(record.image), scaled_size(record.size_wh, _SAMPLE_SIZE))
-        rows.append(joined([overlaid(image, mask, report.class_names) for mask in masks], axis=1))
+        rows.append(joined([overlaid(image, mask, report.class_names) for mask in (labelled, predicted)], axis=1))
     save_picture(folder / "predictions.jpg", joined(rows, axis=0))

@@ -15,7 +15,7 @@ class AllTrainedOnError(UserError):
 
 
 def with_photos_listed(trained_on: TrainingData) -> TrainingData:
-    """For a model that does not list its photos, take its data's training split, if that can still be read."""
+    """``trained_on`` with its photos listed. If it lists none, its data's training split is read, if it can be."""
     if trained_on.path and not trained_on.photo_digests:
         with suppress(UserError):
             return trained_on.with_photos(record.image for record in Dataset(trained_on.path).split("train").records)
@@ -23,7 +23,10 @@ def with_photos_listed(trained_on: TrainingData) -> TrainingData:
 
 
 def without_training_photos(photos: Split, trainings: Sequence[TrainingData]) -> Split:
-    """The photos of a split that none of these trainings used. Its notes count the others."""
+    """The photos of a split that none of the ``trainings`` used. The split's notes count the others.
+
+    Raises ``AllTrainedOnError`` if none is left.
+    """
     paths = [record.image for record in photos.records]
     trained = {photo for training in trainings for photo in training.photos_among(paths)}
     if not trained:

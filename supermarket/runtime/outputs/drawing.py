@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import count
 
 import cv2
 import numpy as np
@@ -20,27 +19,29 @@ from supermarket.runtime.processing.views import MAX_ORDINARY_ASPECT
 # Covers Latin, Greek, Cyrillic, Chinese, Japanese and Korean.
 FONT_FILE = str(FONT_PATH)
 Colour = tuple[int, int, int]
-_SHORTEST_PICTURE, _LONGEST_PICTURE = 640, 2560
+_MIN_PICTURE_SIDE, _MAX_PICTURE_SIDE = 640, 2560
 # An MPEG-4 video has at most 8191 pixels a side.
-_LONGEST_PANORAMA = 8000
+_MAX_PANORAMA_SIDE = 8000
 _MAX_LEGEND_ENTRIES = 60
 _LEGEND_BACKGROUND = (32, 32, 32)
 _UNTINTED, _WHITE = (128, 128, 128), (255, 255, 255)
+_TINT_STRENGTH = 0.4
 # Green, blue, red and yellow.
 _MASK_COLOURS = dict(zip(SHELF_CLASSES, [(90, 200, 60), (240, 150, 70), (60, 60, 255), (40, 220, 255)], strict=True))
 
 
 def class_colour(class_id: int) -> Colour:
-    """A bright BGR colour. Golden-ratio steps keep neighbouring ids far apart."""
+    """A bright BGR colour for a class id. Steps of the golden ratio keep neighbouring ids' hues far apart."""
     hue = (0.3 + class_id * 0.618034) % 1
-    # Full blue is too dark to carry black text.
-    saturation = (0.9, 0.55, 0.75)[class_id % 3] * (0.6 if 0.6 < hue < 0.8 else 1)
+    saturation = (0.9, 0.55, 0.75)[class_id % 3]
+    if 0.6 < hue < 0.8:  # Full blue is too dark to carry black text.
+        saturation *= 0.6
     red, green, blue = colorsys.hsv_to_rgb(hue, saturation, 1)
     return round(blue * 255), round(green * 255), round(red * 255)
 
 
 def mask_colours(class_names: Sequence[str]) -> list[Colour]:
-    """The shelf classes keep their colours under any numbering."""
+    """A BGR colour for each class of a mask. The shelf classes keep theirs under any numbering."""
     known = {**_MASK_COLOURS, BACKGROUND: _UNTINTED, BACKGROUND_NAME: _UNTINTED}
     return [known.get(name) or class_colour(class_id) for class_id, name in enumerate(class_names)]
 
@@ -70,7 +71,10 @@ def draw_boxes(
     class_names: Sequence[str],
     scores: np.ndarray | None = None,
 ) -> None:
-    """Draw in place. Each box gets the longest tag that fits in it: name and score, name, class number or none."""
+    """Draw ``(n, 4)`` boxes, best first and in the picture's own pixels, onto a BGR picture in place.
+
+    Each box gets the longest tag that fits in it: name and score, name, class number or none.
+    """
     side = _ordinary_side(picture)
     size = max(10, round(side / 85))
     # Lines must not hide tiny products.
@@ -81,7 +85,8 @@ def draw_boxes(
         cv2.rectangle(picture, (x0, y0), (x1, y1), class_colour(class_id), thickness)
     # Best boxes last, so that their tags lie on top.
     for index in reversed(range(len(corners))):
-        (x0, y0, x1, y1), class_id = corners[index], int(class_ids[index])
+        x0, y0, x1, y1 = corners[index]
+        class_id = int(class_ids[index])
         tags = [class_names[class_id], str(class_id)]
         if scores is not None:
             tags.insert(0, f"{tags[0]} {scores[index]:.2f}")
@@ -105,7 +110,8 @@ def _legend(width: int, size: int, captions: Sequence[tuple[int, Colour, str]]) 
     if len(captions) > len(entries):
         entries.append(caption(f"and {len(captions) - len(entries)} more classes"))
     entries = entries or [caption("no boxes")]
-    column_width, row_height = max(entry.shape[1] for entry in entries) + size, round(size * 1.6)
+    column_width = max(entry.shape[1] for entry in entries) + size
+    row_height = round(size * 1.6)
     columns = max(1, (width - size) // column_width)
     legend = np.full((math.ceil(len(entries) / columns) * row_height + size, width, 3), _LEGEND_BACKGROUND, np.uint8)
     for index, entry in enumerate(entries):
@@ -121,33 +127,41 @@ def _ordinary_side(picture: np.ndarray) -> int:
 
 
 def picture_size(image: np.ndarray, min_side: int, max_side: int) -> tuple[int, int]:
-    """The size at which to show a photo. A panorama may exceed ``max_side``, so that its products stay visible."""
+    """The width and height at which to show a photo, with its longer side from ``min_side`` to ``max_side``.
+
+    A panorama may exceed ``max_side``, so that its products stay visible.
+    """
     longer = max(image.shape[:2])
-    max_length = min(round(max_side * longer / _ordinary_side(image)), _LONGEST_PANORAMA)
+    max_length = min(round(max_side * longer / _ordinary_side(image)), _MAX_PANORAMA_SIDE)
     return scaled_size((image.shape[1], image.shape[0]), min(max(longer, min_side), max_length))
 
 
 def _for_screen(image: np.ndarray) -> np.ndarray:
-    return resize(image, picture_size(image, _SHORTEST_PICTURE, _LONGEST_PICTURE)).copy()
+    return resize(image, picture_size(image, _MIN_PICTURE_SIDE, _MAX_PICTURE_SIDE)).copy()
 
 
 def tinted(image: np.ndarray, mask: np.ndarray, colours: Mapping[int, Colour]) -> np.ndarray:
-    """A copy with each of these mask values tinted and outlined in its colour, and ignored pixels in white."""
+    """A copy of a BGR image, tinted and outlined by a mask in the ``colours`` of its values. Ignored is white."""
     mask = resize_mask(mask, (image.shape[1], image.shape[0]))
-    palette, strength = np.zeros((256, 1, 3), np.uint8), np.zeros(256, np.float32)
+    palette = np.zeros((256, 1, 3), np.uint8)
+    strength = np.zeros(256, np.float32)
     for value, colour in {**colours, IGNORE_VALUE: _WHITE}.items():
-        palette[value], strength[value] = colour, 0.4 * (colour != _UNTINTED)
+        palette[value] = colour
+        strength[value] = 0 if colour == _UNTINTED else _TINT_STRENGTH
     weights: np.ndarray = cv2.LUT(mask, strength)
-    weights[cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0] *= 2.5
+    is_outline = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
+    weights[is_outline] *= 1 / _TINT_STRENGTH
     return cv2.blendLinear(cv2.applyColorMap(mask, palette), image, weights, 1 - weights)
 
 
 def mask_legend_strip(width: int, mask: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Each class in the mask, with its share of the photo."""
+    """A BGR strip, ``width`` pixels wide, that names each class in the mask with its share of the photo."""
     shares = count_values(mask) / mask.size
-    entries = [*zip(count(), mask_colours(class_names), class_names), (IGNORE_VALUE, _WHITE, "ignored")]
+    colours = mask_colours(class_names)
+    entries = [(class_id, colours[class_id], name) for class_id, name in enumerate(class_names)]
+    entries.append((IGNORE_VALUE, _WHITE, "ignored"))
     captions = [(value, colour, f"{name} {shares[value]:.1%}") for value, colour, name in entries if shares[value]]
-    return _legend(width, max(12, min(width, _LONGEST_PICTURE) // 70), captions)
+    return _legend(width, max(12, min(width, _MAX_PICTURE_SIDE) // 70), captions)
 
 
 def overlaid(image: np.ndarray, mask: np.ndarray, class_names: Sequence[str], with_legend: bool = True) -> np.ndarray:

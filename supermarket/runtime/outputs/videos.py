@@ -14,7 +14,8 @@ class VideoFile:
 
     def __init__(self, path: Path, first: np.ndarray, fps: float) -> None:
         height, width = first.shape[:2]
-        self.path, self._frames = path, 0
+        self.path = path
+        self._frames = 0
         self._size_wh = (width + width % 2, height + height % 2)  # The codec needs even sides.
         path.parent.mkdir(parents=True, exist_ok=True)
         self._writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), fps, self._size_wh)
@@ -22,6 +23,7 @@ class VideoFile:
             raise self._failure()
 
     def add(self, picture: np.ndarray) -> None:
+        """Append a ``(height, width, 3)`` BGR picture, scaled to the video's size."""
         self._writer.write(resize(picture, self._size_wh))
         self._frames += 1
 

@@ -14,9 +14,14 @@ _DIGEST_LENGTH = 12
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Lets a test read data as the training did, and tell the photos that the model learnt from.
+    """What a model was trained on, so that a test reads data as the training did and can leave its photos out.
 
-    ``photo_digests`` joins the start of each training photo's SHA-256. It is empty where the model does not say.
+    Attributes:
+        path: The dataset, if the model names one.
+        leave_out: The dataset's classes that training left out.
+        photos_per_class: The number of training photos that show each class.
+        unlabelled: What a segmentor's training took unlabelled pixels for.
+        photo_digests: The start of each training photo's SHA-256, joined. Empty if the model does not list them.
     """
 
     path: str | None = None
@@ -26,7 +31,10 @@ class TrainingData:
     photo_digests: str = field(default="", repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Without ``photo_digests``. Files hold those beside this, where a release that knows none passes them over."""
+        """The fields as plain values, except ``photo_digests``.
+
+        Files hold the digests under a key of their own, which a release that does not know it passes over.
+        """
         return {
             "path": self.path,
             "leave_out": list(self.leave_out),

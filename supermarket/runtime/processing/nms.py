@@ -1,4 +1,4 @@
-"""Box overlap and non-maximum suppression, bounded by count and never by a clock."""
+"""Box overlap and non-maximum suppression (NMS). Boxes are ``(n, 4)`` arrays of ``x0, y0, x1, y1``."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +13,13 @@ _BLOCK = 256
 
 
 def pairwise_iou(first_xyxy: np.ndarray, second_xyxy: np.ndarray) -> np.ndarray:
-    """IoU of every box of ``first`` (rows) with every box of ``second`` (columns)."""
+    """The ``(n, m)`` IoU of each of the ``n`` first boxes with each of the ``m`` second ones."""
     shared = pairwise_intersection(first_xyxy, second_xyxy)
     return shared / np.maximum(area(first_xyxy)[:, None] + area(second_xyxy) - shared, 1e-9)
 
 
 def pairwise_intersection(first_xyxy: np.ndarray, second_xyxy: np.ndarray) -> np.ndarray:
+    """The ``(n, m)`` areas that each of the ``n`` first boxes shares with each of the ``m`` second ones."""
     first, second = first_xyxy.T[:, :, None], second_xyxy.T
     width = np.minimum(first[2], second[2]) - np.maximum(first[0], second[0])
     height = np.minimum(first[3], second[3]) - np.maximum(first[1], second[1])
@@ -26,10 +27,12 @@ def pairwise_intersection(first_xyxy: np.ndarray, second_xyxy: np.ndarray) -> np
 
 
 def area(boxes_xyxy: np.ndarray) -> np.ndarray:
+    """The ``(n,)`` areas of boxes, in square pixels."""
     return (boxes_xyxy[:, 2] - boxes_xyxy[:, 0]) * (boxes_xyxy[:, 3] - boxes_xyxy[:, 1])
 
 
 def to_xywh(boxes_xyxy: np.ndarray) -> np.ndarray:
+    """Boxes as ``(n, 4)`` float64 ``x0, y0, width, height``, as COCO has them."""
     return np.hstack([boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]], dtype=np.float64)
 
 
@@ -42,6 +45,7 @@ def pairwise_diou(first_xyxy: np.ndarray, second_xyxy: np.ndarray) -> np.ndarray
 
 
 def _one_by_one(boxes_xyxy: np.ndarray, threshold: float) -> np.ndarray:
+    """The indices that greedy NMS keeps of boxes that come best first."""
     rank = np.arange(len(boxes_xyxy), 0, -1, dtype=np.float32)
     return np.asarray(cv2.dnn.NMSBoxes(to_xywh(boxes_xyxy), rank, 0.0, threshold), np.int64)  # type: ignore[arg-type]
 
@@ -54,7 +58,10 @@ def _by_matrix(overlap: Overlap, boxes_xyxy: np.ndarray, threshold: float) -> np
         block = block[~(overlap(boxes_xyxy[kept], boxes_xyxy[block]) > threshold).any(axis=0)]
         beats = np.triu(overlap(boxes_xyxy[block], boxes_xyxy[block]) > threshold, 1)
         alive: np.ndarray = np.ones(len(block), bool)
-        while not np.array_equal(survivors := np.logical_not(beats[alive].any(axis=0)), alive):
+        while True:
+            survivors = np.logical_not(beats[alive].any(axis=0))
+            if np.array_equal(survivors, alive):
+                break
             alive = survivors
         kept = np.concatenate([kept, block[alive]])
     return kept
@@ -70,13 +77,21 @@ METHODS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
 def nms(
     boxes_xyxy: np.ndarray, iou: float, limit: int, groups: np.ndarray | None = None, method: str = "standard"
 ) -> np.ndarray:
-    """Indices of the first ``limit`` boxes that NMS keeps. Boxes come best first and compete within a group."""
+    """The rising indices of the first ``limit`` boxes that NMS keeps. The boxes must come best first.
+
+    A box goes if its overlap with a better one that is kept exceeds ``iou``. With ``(n,)`` ``groups``, such as class
+    ids, boxes compete only within their group. ``method`` is a key of ``METHODS``.
+    """
     # Whether a box survives depends only on better ones, so the weak tail is read only if the limit is not yet met.
     count = 4 * limit
     while True:
         members = [np.arange(len(boxes_xyxy[:count]))] if groups is None else members_of(groups[:count])
-        members = [group[near] for group in members for near in neighbourhoods(boxes_xyxy[group], iou)]
-        kept = np.sort(np.concatenate([group[METHODS[method](boxes_xyxy[group], iou)] for group in members]))
+        survivors = []
+        for group in members:
+            for near in neighbourhoods(boxes_xyxy[group], iou):
+                rivals = group[near]
+                survivors.append(rivals[METHODS[method](boxes_xyxy[rivals], iou)])
+        kept = np.sort(np.concatenate(survivors))
         if len(kept) >= limit or count >= len(boxes_xyxy):
             return kept[:limit]
         count *= 3

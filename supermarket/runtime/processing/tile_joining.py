@@ -20,7 +20,7 @@ _SAME_OBJECT_IOU = 0.5
 def join_tiles(
     size_wh: tuple[int, int], windows: Sequence[Window], found: Sequence[Detections], box_filter: BoxFilter
 ) -> Detections:
-    """``found`` has each window's boxes, in its own pixels.
+    """The boxes of a photo of ``size_wh``, from those ``found`` in each of its ``windows``, in that window's pixels.
 
     Two tiles' boxes are one object if they agree where both tiles see. The object takes its best box that no seam
     cuts or, if every one is cut, their hull.
@@ -29,24 +29,38 @@ def join_tiles(
     # The photo's own edges cut nothing.
     seams = np.where(tiles == (0, 0, *size_wh), np.inf * np.array([-1, -1, 1, 1]), tiles)
     found = [_best_seen_in(index, part, tiles, seams) for index, part in enumerate(found)]
-    tile_of = np.arange(len(tiles)).repeat([len(part) for part in found])
+    counts = [len(part) for part in found]
+    tile_of = np.arange(len(tiles)).repeat(counts)
     boxes = np.concatenate([part.boxes for part in found]) + tiles[tile_of][:, [0, 1, 0, 1]]
-    scores, class_ids = (np.concatenate([getattr(part, name) for part in found]) for name in ("scores", "class_ids"))
+    scores = np.concatenate([part.scores for part in found])
+    class_ids = np.concatenate([part.class_ids for part in found])
     is_cut = _clearance(boxes, seams[tile_of]) < _NEAR_EDGE * _width(tiles)
     groups = class_ids if box_filter.by_class else np.zeros_like(class_ids)
 
-    objects = _objects(boxes, groups, tiles, np.split(np.arange(len(boxes)), np.cumsum([*map(len, found)])[:-1]))
-    ranked = np.lexsort((-scores, is_cut))
-    best = ranked[np.unique(objects[ranked], return_index=True)[1]]
-    hulls = boxes.copy()
-    np.minimum.at(hulls[:, :2], objects, boxes[:, :2])
-    np.maximum.at(hulls[:, 2:], objects, boxes[:, 2:])
-    boxes = np.where(is_cut[:, None], hulls[objects], boxes)
-    best = best[np.argsort(-scores[best], kind="stable")]
+    boxes_of_tile = np.split(np.arange(len(boxes)), np.cumsum(counts)[:-1])
+    objects = _objects(boxes, groups, tiles, boxes_of_tile)
+    boxes = np.where(is_cut[:, None], _hulls(boxes, objects), boxes)
+    best = _best_of_each(objects, scores, is_cut)
     kept = best[nms(boxes[best], box_filter.iou, box_filter.max_boxes + 1, groups[best], box_filter.nms)]
     capped = len(kept) > box_filter.max_boxes or any(part.capped for part in found)
     kept = kept[: box_filter.max_boxes]
     return replace(found[0], boxes=boxes[kept], scores=scores[kept], class_ids=class_ids[kept], capped=capped)
+
+
+def _hulls(boxes: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """For each box, the one that encloses all the boxes of its object."""
+    hulls = boxes.copy()
+    np.minimum.at(hulls[:, :2], objects, boxes[:, :2])
+    np.maximum.at(hulls[:, 2:], objects, boxes[:, 2:])
+    return hulls[objects]
+
+
+def _best_of_each(objects: np.ndarray, scores: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+    """The index of each object's best box, by falling score. Within an object, a whole box beats any that is cut."""
+    ranked = np.lexsort((-scores, is_cut))
+    _, firsts = np.unique(objects[ranked], return_index=True)
+    best = ranked[firsts]
+    return best[np.argsort(-scores[best], kind="stable")]
 
 
 def _width(tiles: np.ndarray) -> float:
@@ -73,18 +87,28 @@ def _objects(boxes: np.ndarray, groups: np.ndarray, tiles: np.ndarray, members: 
     """For each box, the lowest index among the boxes of its object."""
     links = [np.empty((2, 0), np.int64)]
     for first, second in np.argwhere(np.triu(pairwise_intersection(tiles, tiles) > 0, 1)):
-        low, high = np.maximum(tiles[first, :2], tiles[second, :2]), np.minimum(tiles[first, 2:], tiles[second, 2:])
-        sides = []
-        for own in (members[first], members[second]):
-            clipped = boxes[own].clip(np.tile(low, 2), np.tile(high, 2))
-            sides.append((own[area(clipped) > 0], clipped[area(clipped) > 0]))
-        (left, left_boxes), (right, right_boxes) = sides
+        top_left = np.maximum(tiles[first, :2], tiles[second, :2])
+        bottom_right = np.minimum(tiles[first, 2:], tiles[second, 2:])
+        left, left_boxes = _clipped(boxes, members[first], top_left, bottom_right)
+        right, right_boxes = _clipped(boxes, members[second], top_left, bottom_right)
         if len(left) and len(right):
-            iou = pairwise_iou(left_boxes, right_boxes) * (groups[left, None] == groups[right])
-            mutual = (iou == iou.max(axis=0)) & (iou == iou.max(axis=1, keepdims=True)) & (iou > _SAME_OBJECT_IOU)
-            rows, columns = mutual.nonzero()
+            iou = pairwise_iou(left_boxes, right_boxes)
+            iou[groups[left, None] != groups[right]] = 0
+            is_mutual_best = (iou == iou.max(axis=0)) & (iou == iou.max(axis=1, keepdims=True))
+            rows, columns = np.nonzero(is_mutual_best & (iou > _SAME_OBJECT_IOU))
             links.append(np.stack([left[rows], right[columns]]))
-    pairs, objects = np.hstack(links), np.arange(len(boxes))
+    pairs = np.hstack(links)
+    objects = np.arange(len(boxes))
+    # Linked boxes pass the lower index to each other, until all of an object's have the lowest.
     while (objects[pairs[0]] != objects[pairs[1]]).any():
         np.minimum.at(objects, pairs, objects[pairs[::-1]])
     return objects
+
+
+def _clipped(
+    boxes: np.ndarray, indices: np.ndarray, top_left: np.ndarray, bottom_right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of ``indices`` whose boxes reach into a rectangle, and their parts inside it."""
+    parts = boxes[indices].clip(np.tile(top_left, 2), np.tile(bottom_right, 2))
+    is_inside = area(parts) > 0
+    return indices[is_inside], parts[is_inside]

@@ -45,14 +45,15 @@ class Look:
 
 
 def are_small(boxes_xyxy: np.ndarray, zoom: float) -> np.ndarray:
-    """Which boxes are small to a network that sees them ``zoom`` times as large."""
+    """For each of ``(n, 4)`` boxes, whether it is small to a network that sees it ``zoom`` times as large."""
     return area(boxes_xyxy) * zoom**2 < _MAX_SMALL_SIDE**2
 
 
 def may_hide_products(tiling: Tiling, boxes: np.ndarray, is_sure: np.ndarray, pixels: np.ndarray) -> bool:
-    """Whether one pass over the whole photo is reason to look closer. It needs no NMS, so it costs next to nothing.
+    """Whether one pass over the whole photo gives reason to look closer. It needs no NMS, so it is quick.
 
-    ``boxes`` are those from ``FAINT_SCORE`` up, in the photo's pixels, and ``pixels`` are the network's input.
+    ``boxes`` are the ``(n, 4)`` candidates from ``FAINT_SCORE`` up, in the photo's pixels, and ``is_sure`` says which
+    reach the model's confidence. ``pixels`` are the network's input without its padding.
     """
     if tiling.is_panorama:
         return True
@@ -81,13 +82,16 @@ def search(tiling: Tiling, whole: Look, look: Callable[[int, Sequence[Window]], 
             break
         # While a panorama's shape still calls for smaller tiles, only a stocked shelf that gains nothing stops them.
         if tiling.is_panorama and tile > tiling.spanning:
-            has_enough, min_gain = _is_stocked(best, tiling), _MIN_PANORAMA_GAIN
+            has_enough = _is_stocked(best, tiling)
+            min_gain = _MIN_PANORAMA_GAIN
         else:
-            has_enough, min_gain = len(best.sure) >= _MIN_BOXES_TO_COMPARE, _MIN_GAIN
+            has_enough = len(best.sure) >= _MIN_BOXES_TO_COMPARE
+            min_gain = _MIN_GAIN
         if has_enough and len(closer.sure) < min_gain * len(best.sure):
             best = max(closer, best, key=lambda seen: len(seen.sure))
             break
-        best, tile = closer, _next_tile(closer, tiling)
+        best = closer
+        tile = _next_tile(closer, tiling)
     return best.tile if len(best.sure) >= _MIN_GAIN * len(whole.sure) else None
 
 
@@ -127,7 +131,7 @@ def _is_stocked(look: Look, tiling: Tiling) -> bool:
 
 
 def _usual_side(look: Look, tiling: Tiling) -> float:
-    """Of a sure box, in the network's pixels."""
+    """The median side of a sure box, in the network's pixels."""
     return float(np.sqrt(np.median(area(look.sure))) * tiling.zoom(look.tile))
 
 
@@ -137,8 +141,10 @@ def _probe(tiling: Tiling, whole: Look, look: Callable[[int, Sequence[Window]], 
     while tile > tiling.smallest:
         tile = max(tile // 2, tiling.smallest)
         windows = tiling.windows(tile)
-        window = max([windows[len(windows) // 2], *windows], key=lambda window: _count_in(window, whole.small))
-        before, after = _count_in(window, whole.sure), len(look(tile, [window]).sure)
+        middle = windows[len(windows) // 2]  # It comes first, and so wins a tie.
+        window = max([middle, *windows], key=lambda window: _count_in(window, whole.small))
+        before = _count_in(window, whole.sure)
+        after = len(look(tile, [window]).sure)
         if after >= _MIN_PROBE_GAIN * before + 2:
             return tile
         if before >= _MIN_BOXES_TO_COMPARE:
@@ -158,7 +164,8 @@ def _doubt(look: Look, tiling: Tiling) -> float:
 
 def _coverage(boxes: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
     """Which cells of a grid over the photo lie in a box, as the running sum of the boxes' corners."""
-    x0, y0, x1, y1 = (boxes * _COVERAGE_CELLS / (size_wh * 2)).round().astype(int).T
+    width, height = size_wh
+    x0, y0, x1, y1 = (boxes * _COVERAGE_CELLS / (width, height, width, height)).round().astype(int).T
     side = _COVERAGE_CELLS + 1
     added = np.bincount(np.concatenate([y0 * side + x0, y1 * side + x1]), minlength=side**2)
     removed = np.bincount(np.concatenate([y0 * side + x1, y1 * side + x0]), minlength=side**2)
@@ -166,8 +173,9 @@ def _coverage(boxes: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
 
 
 def _is_finely_detailed(pixels: np.ndarray) -> bool:
-    """Products too small for even a faint box still fill the photo with fine detail, which a bare shelf lacks."""
-    level, details = cv2.extractChannel(pixels, 1), []
+    """Whether fine detail fills a photo, as it does where products are too small for even a faint box."""
+    level = cv2.extractChannel(pixels, 1)
+    details = []
     for _ in range(5):
         halved = cv2.pyrDown(level)
         details.append(cv2.norm(level, cv2.pyrUp(halved, dstsize=level.shape[::-1]), cv2.NORM_L1) / level.size)

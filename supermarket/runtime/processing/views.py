@@ -10,6 +10,7 @@ import numpy as np
 from supermarket.errors import UserError
 from supermarket.runtime.processing.letterbox import Letterbox
 
+# x0, y0, x1, y1 in a photo's pixels.
 Window = tuple[int, int, int, int]
 TILE_OVERLAP = 0.25
 MAX_TILES = 2000
@@ -27,10 +28,8 @@ def tiles_of(size_wh: tuple[int, int], tile: int | tuple[int, int]) -> list[Wind
     ``tile`` is a square's side, or a width and a height.
     """
     width, height = np.minimum(size_wh, tile).tolist()
-    columns, rows = (
-        1 + math.ceil((side - window) / (window * (1 - TILE_OVERLAP)))
-        for side, window in zip(size_wh, (width, height), strict=True)
-    )
+    columns = _windows_along(size_wh[0], width)
+    rows = _windows_along(size_wh[1], height)
     if columns * rows > MAX_TILES:
         raise UserError(
             f"Tiles of {tile} px cut a {size_wh[0]}x{size_wh[1]} photo into {columns * rows}, and the limit is "
@@ -39,6 +38,11 @@ def tiles_of(size_wh: tuple[int, int], tile: int | tuple[int, int]) -> list[Wind
     lefts = np.linspace(0, size_wh[0] - width, columns).round().astype(int).tolist()
     tops = np.linspace(0, size_wh[1] - height, rows).round().astype(int).tolist()
     return [(left, top, left + width, top + height) for top, left in product(tops, lefts)]
+
+
+def _windows_along(side: int, window: int) -> int:
+    max_step = window * (1 - TILE_OVERLAP)
+    return 1 + math.ceil((side - window) / max_step)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Tiling:
 
     @property
     def is_panorama(self) -> bool:
+        """Whether the photo is longer, either way, than any that a phone takes in one shot."""
         return max(self.size_wh) > MAX_ORDINARY_ASPECT * min(self.size_wh)
 
     @property
@@ -78,20 +83,23 @@ class Tiling:
 
     @property
     def _tiles_of_the_sides(self) -> list[float]:
+        """The tile whose window is as wide as the photo, and the one whose window is as high."""
         return [side * max(self.input_wh) / room for side, room in zip(self.size_wh, self.input_wh, strict=True)]
 
     def zoom(self, tile: int) -> float:
-        """The network's pixels for each of the photo's."""
+        """How many of the network's pixels stand for one of the photo's, in a window of this ``tile``."""
         return max(self.input_wh) / tile
 
     def windows(self, tile: int) -> list[Window]:
+        """The overlapping windows of this ``tile`` that cover the photo, row by row."""
         width, height = (math.ceil(tile * room / max(self.input_wh)) for room in self.input_wh)
         return tiles_of(self.size_wh, (width, height))
 
 
 def scaled_window(window: Window, from_wh: tuple[int, int], to_wh: tuple[int, int]) -> tuple[slice, slice]:
-    """The rows and columns of a window, in a copy of the photo at another size."""
-    x0, y0, x1, y1 = (round(edge * to_wh[at % 2] / from_wh[at % 2]) for at, edge in enumerate(window))
+    """The rows and columns that a window of a photo of ``from_wh`` covers in a copy of ``to_wh``; at least one each."""
+    x0, x1 = (round(x * to_wh[0] / from_wh[0]) for x in (window[0], window[2]))
+    y0, y1 = (round(y * to_wh[1] / from_wh[1]) for y in (window[1], window[3]))
     return slice(y0, max(y1, y0 + 1)), slice(x0, max(x1, x0 + 1))
 
 
@@ -104,6 +112,7 @@ class View:
     mirrored: bool = False
 
     def pixels(self, image: np.ndarray) -> np.ndarray:
+        """This view's BGR input for the network, cut from the whole BGR photo."""
         x0, y0, x1, y1 = self.window
         pixels = self.letterbox.apply(image[y0:y1, x0:x1])
         return cv2.flip(pixels, 1) if self.mirrored else pixels
