@@ -66,7 +66,9 @@ class PhotoStore:
 
     def __getitem__(self, index: int) -> np.ndarray:
         """A photo's ``(height, width, 3)`` uint8 BGR pixels, which the caller must not change."""
-        return self._decode(index) if self._pixels is None else self._slot(self._pixels, index)
+        if self._pixels is None:
+            return self._decode(index)
+        return self._slot(self._pixels, index)
 
     def _path(self, index: int) -> Path:
         return Path(os.fsdecode(self._paths[index]))

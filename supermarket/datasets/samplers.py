@@ -28,13 +28,13 @@ class SampleKey(NamedTuple):
 
 @DATA_SAMPLERS.register_module()
 class SeededSampler(Sampler[SampleKey]):
-    """Yields an epoch's ``SampleKey``s, drawn by the dataset's ``photo_weights``, ``seed`` and the epoch's number.
+    """Yields an epoch's sample keys, drawn by the dataset's ``photo_weights``, ``seed`` and the epoch's number.
 
     Every process draws the same list and takes its own equal share. Weights never change an epoch's length. Setting
     ``mixing`` to false turns off mosaic and MixUp.
 
     mmengine's ``DefaultSampler`` gives only indices. Augmentation then depends on each worker's random state, so a run
-    differs with the number of workers and after resuming.
+    differs with the number of workers.
     """
 
     def __init__(self, dataset: Any, seed: int | None = None) -> None:

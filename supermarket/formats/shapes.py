@@ -84,7 +84,8 @@ def ellipse(centre: tuple[float, float], radii: tuple[float, float]) -> np.ndarr
 
 def turned(points: np.ndarray, degrees: float, pivot: tuple[float, float]) -> np.ndarray:
     """``(n, 2)`` pixel positions, turned clockwise as seen on the photo about ``pivot``."""
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    cos = math.cos(math.radians(degrees))
+    sin = math.sin(math.radians(degrees))
     # Rounded, so that a quarter turn leaves whole pixels whole.
     return ((points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot).round(9)
 

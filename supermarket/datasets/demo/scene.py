@@ -12,7 +12,8 @@ from supermarket.datasets.demo.catalogue import CATALOGUE, shelf_shares
 from supermarket.datasets.demo.packs import pack_picture
 
 GOODS, SHELF, GAP, HAND = range(4)
-WIDTH, HEIGHT = 640, 480
+WIDTH = 640
+HEIGHT = 480
 MIN_ITEMS = 30
 # A pack of which a hand leaves less than this in view gets no box.
 _MIN_VISIBLE = 0.3

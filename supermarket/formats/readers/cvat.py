@@ -76,9 +76,10 @@ class CvatReader(ListingReader):
                     layered.append((z_order, _shape_of(element, size_wh, number)))
                 except SHAPE_ERRORS as error:
                     self.findings.error(bad_shape_message(place(number), error))
+            elif element.tag in _WITHOUT_AREA:
+                self.findings.note(WITHOUT_AREA, partial(place, number))
             else:
-                kind = WITHOUT_AREA if element.tag in _WITHOUT_AREA else "tags and cuboids passed over"
-                self.findings.note(kind, partial(place, number))
+                self.findings.note("tags and cuboids passed over", partial(place, number))
         layered.sort(key=lambda entry: entry[0])
         return PhotoLabels(file, [shape for _, shape in layered], place, size_wh)
 

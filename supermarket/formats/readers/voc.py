@@ -39,7 +39,9 @@ def read_voc_sheet(path: Path, findings: Findings) -> PhotoLabels | None:
         else:
             findings.error(f"{place(index)}: the object has no name.")
     size = root.find("size")
-    stated_wh = (0, 0) if size is None else stated_size(size.findtext("width"), size.findtext("height"), path)
+    stated_wh = (0, 0)
+    if size is not None:
+        stated_wh = stated_size(size.findtext("width"), size.findtext("height"), path)
     mark = root.findtext(MARK)
     unreviewed = mark is not None and mark == mark_of(shapes) and root.get("verified") != "yes"
     return PhotoLabels(path, shapes, place, stated_wh, unreviewed=unreviewed)

@@ -88,7 +88,8 @@ class LabelFiles:
         if not self._finder.nearest(file):
             if named and is_image_name(named.name) and named.is_file():
                 # A file that was copied to another name still names the first one's photo.
-                return named if named not in self.labels or self.labels[named].unreviewed else None
+                is_taken = named in self.labels and not self.labels[named].unreviewed
+                return None if is_taken else named
             if embeds_photo:
                 return file
         return self._photo_of(file, named)

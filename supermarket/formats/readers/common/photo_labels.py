@@ -87,7 +87,9 @@ def make_record(
     """
     size_wh = header.upright_wh
     kept = _checked_shapes(_on_upright_photo(labels, header, image), labels, size_wh, findings)
-    names, boxes, crowd = [], [], []
+    names = []
+    boxes = []
+    crowd = []
     for name, box, is_crowd in kept:
         # labelme's two special names mark areas of a mask, and are no objects.
         if name in ids or name not in (IGNORE_NAME, BACKGROUND_NAME):
