@@ -92,6 +92,14 @@ def test_what_is_no_photo_is_named(detector, tmp_path):
             list(detector.map(photos))
 
 
+def test_attempts_go_on_past_a_cut_photo(detector, tmp_path):
+    paths = [write_photo(tmp_path / name, pixels=rgb_photo()) for name in ("a.jpg", "b.jpg", "c.jpg")]
+    paths[1].write_bytes(paths[1].read_bytes()[:2000])
+    for photos in (str(tmp_path), (Image.open(path) for path in paths)):
+        first, error, last = detector.attempts(photos)
+        assert len(first) == len(last) == 1 and "b.jpg" in str(error)
+
+
 def test_results_show_inline_and_save_in_the_right_colours(detector, tmp_path):
     found = detector(bgr_photo())
     found.select(found.scores > 0.5).plot().save(tmp_path / "saved.png")

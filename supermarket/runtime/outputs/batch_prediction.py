@@ -118,7 +118,7 @@ def _predict_files(
             except UnreadableImageError as error:
                 pass_over(file, error)
 
-    for found in predictor.attempts(images()):
+    for found in predictor.attempts(images(), copy=False):
         frame = waiting.popleft()
         if isinstance(found, UnreadableImageError):
             pass_over(frame.source, found)

@@ -118,13 +118,17 @@ class Predictor(ABC, Generic[Result]):
         ``images`` is any iterable of photos, or a folder, a glob or a ``.txt`` list, which is searched as ``predict``
         does. Each result's ``path`` names its file. A photo that cannot be read raises ``UnreadableImageError``.
         """
-        return (_result_or_raise(attempt) for attempt in self.attempts(each_photo(images)))
+        return (_result_or_raise(attempt) for attempt in self.attempts(images))
 
-    def attempts(self, images: Iterable[Photo]) -> Iterator[Result | UnreadableImageError]:
-        """For each photo in order, its result or, if it cannot be read, its error.
+    def attempts(self, images: Photo | Iterable[Photo], copy: bool = True) -> Iterator[Result | UnreadableImageError]:
+        """As ``map``, but a photo that cannot be read gives its error in place of a result, and the others go on.
 
-        Photos are read ahead on other threads, so the caller must not change one that it has handed over.
+        Photos are read ahead on other threads, so a generator's arrays are copied. ``copy=False`` saves that for a
+        generator that never changes an array that it has given.
         """
+        return self._attempts(each_photo(images, copy))
+
+    def _attempts(self, images: Iterable[Photo]) -> Iterator[Result | UnreadableImageError]:
         if self.threaded and not self.tile:
             alone = replace(self, network=self.threaded.network)
             yield from map_in_threads(partial(_attempt, alone.result_of), images, self.threaded.threads)

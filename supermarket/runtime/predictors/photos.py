@@ -5,6 +5,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -67,16 +68,16 @@ def find_photos(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return photos
 
 
-def each_photo(photos: Photo | Iterable[Photo]) -> Iterable[Photo]:
-    """The photos that the argument of ``Predictor.map`` stands for, each safe to read later and on another thread."""
+def each_photo(photos: Photo | Iterable[Photo], copy: bool) -> Iterable[Photo]:
+    """The photos that the argument of ``Predictor.map`` stands for. With ``copy``, a generator's are copied."""
     if isinstance(photos, str | os.PathLike):
         return find_photos([photos])
     if isinstance(photos, np.ndarray):
         return list(photos) if photos.ndim == 4 else [photos]
     if isinstance(photos, Encoded | Image.Image) or not isinstance(photos, Iterable):
         return [photos]
-    if isinstance(photos, Sequence):
-        return cast(Sequence[Photo], photos)
+    if isinstance(photos, Sequence) or not copy:
+        return cast(Iterable[Photo], photos)
     # To make its next photo, a generator may fill the same buffer again, or close the image that it gave last.
     return (_snapshot(photo) for photo in photos)
 
@@ -85,7 +86,9 @@ def _snapshot(photo: Photo) -> Photo:
     if isinstance(photo, np.ndarray):
         return photo.copy(order="K")
     if isinstance(photo, Image.Image):
-        return pixels_of(photo)
+        # One that cannot be read fails again in its turn, and is reported then.
+        with suppress(UnreadableImageError):
+            return pixels_of(photo)
     if isinstance(photo, Encoded):
         return bytes(photo)
     return photo
