@@ -102,11 +102,11 @@ def random_checkpoint(config, class_names=tuple(BLOCK_COLOURS), with_losses=Fals
     from supermarket.engine import load_config
     from supermarket.engine.checkpoints.checkpoint import Checkpoint
     from supermarket.engine.checkpoints.description import describe
-    from supermarket.engine.tasks import HEADS, task_of
+    from supermarket.engine.tasks import training_task_of
     from supermarket.registry import MODELS, SCOPE
 
     config = load_config(config)
-    config.merge_from_dict({f"model.{HEADS[task_of(config.model)]}.num_classes": len(class_names), **options})
+    config.merge_from_dict({f"model.{training_task_of(config.model).head}.num_classes": len(class_names), **options})
     description = config.to_dict()["model"] if with_losses else describe(config.model)
     torch.manual_seed(0)
     with DefaultScope.overwrite_default_scope(SCOPE):

@@ -13,7 +13,7 @@ from support import edge_command, read_lines
 
 import supermarket
 from supermarket.errors import UserError
-from supermarket.runtime.backends import BACKENDS, runner_class
+from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.bundles.bundle import Bundle
 
 
@@ -51,7 +51,7 @@ def test_a_damaged_or_newer_bundle_is_refused(edited, change, cause):
 
 def test_another_machine_drops_a_precision_that_is_wrong_there_and_remembers(edited, monkeypatch):
     folder = edited(lambda stored: stored["parity"].update(machine="another", fastest="bfloat16"))
-    kind, calls = runner_class("ncnn"), []
+    kind, calls = BACKENDS.get("ncnn"), []
     run = kind.__call__
 
     def wrong_in(*precisions):
@@ -105,7 +105,7 @@ def test_no_conversion_or_prediction_calls_home_or_runs_pip(trained, blocks, tmp
     program = f"""
 import sys
 from supermarket.cli import main
-for backend in {BACKENDS}:
+for backend in {list(BACKENDS)}:
     options = ["--work-dir", backend, "--cfg-options", "parity_photos=1"]
     assert not main(["deploy", f"configs/deploy/{{backend}}.py", sys.argv[1], *options])
     assert backend == "tensorrt" or not main(["predict", backend, sys.argv[2], "--out", "out"])

@@ -8,9 +8,8 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 from support import NANO, REPOSITORY, tiny_flags, tiny_options, write_text
 
-import supermarket
 from supermarket.engine import load_config, prepare_config
-from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.config import hardware
 
 
@@ -54,7 +53,7 @@ def test_one_line_swaps_a_loss(blocks, tmp_path, part, name, module):
 def test_one_line_swaps_in_an_mmdet_backbone(blocks, tmp_path):
     backbone = "dict(_delete_=True, type='mmdet.ResNet', depth=18, out_indices=(1, 2, 3), norm_eval=False)"
     run(child(tmp_path, f"model = dict(backbone={backbone})"), blocks, tmp_path)
-    detector = supermarket.load(tmp_path / "best.pth").network.args[0]
+    detector = build_model(read_checkpoint(tmp_path / "best.pth"), tmp_path)
     assert type(detector.backbone).__name__ == "ResNet" and detector.neck.layers[0].conv.in_channels == 512
 
 

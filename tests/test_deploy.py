@@ -15,8 +15,10 @@ import torch
 from support import NANO, tiny_options
 
 import supermarket
-from supermarket.deploy import converters, deploy
-from supermarket.deploy.graph import Graph
+from supermarket.deploy import deploy
+from supermarket.deploy.backends import converter_of
+from supermarket.deploy.backends.ncnn import NcnnConverter
+from supermarket.deploy.backends.onnxruntime import OnnxRuntimeConverter
 from supermarket.engine import train
 from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.errors import UserError
@@ -77,7 +79,7 @@ def test_a_half_size_fixed_shape_fcn_takes_batches(outlined_blocks, tmp_path_fac
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", list(BACKENDS))
 def test_mmdeploy_rewrites_focus(bundle_of, trained, tmp_path, backend):
     def operators(path):
         nodes = onnx.load(path).graph.node
@@ -86,7 +88,7 @@ def test_mmdeploy_rewrites_focus(bundle_of, trained, tmp_path, backend):
         return Counter(node.op_type for node in nodes)["Slice"], kernel[0]
 
     bundle = replace(Bundle.read(bundle_of("detector", "onnxruntime")), backend=backend)
-    graph = Graph(build_model(read_checkpoint(trained / "best.pth"), trained), bundle)
+    graph = converter_of(backend).graph(build_model(read_checkpoint(trained / "best.pth"), trained), bundle)
     torch.onnx.export(graph, graph.example(), tmp_path / "plain.onnx", dynamo=False)
     graph.save_onnx(tmp_path / "rewritten.onnx", simplify=False)
     assert operators(tmp_path / "plain.onnx") == (6, 3)
@@ -131,8 +133,11 @@ def test_nms_in_the_graph_equals_the_hosts(bundle_of, trained, photo, class_awar
     assert_same_boxes(ours.with_settings(conf=0.001)(photo), theirs.with_settings(conf=0.001)(photo))
 
 
+to_onnxruntime, to_ncnn = OnnxRuntimeConverter().convert, NcnnConverter().convert
+
+
 def damage_a_level(model, bundle):
-    path = converters.to_onnxruntime(model, bundle)["model"]
+    path = to_onnxruntime(model, bundle)["model"]
     graph = onnx.load(path)
     weight = next(item for item in graph.graph.initializer if item.name.endswith("bbox_head.convs.1.weight"))
     weight.raw_data = (np.frombuffer(weight.raw_data, np.float32) * 0.9).tobytes()
@@ -141,11 +146,11 @@ def damage_a_level(model, bundle):
 
 
 def freeze_the_shape(model, bundle):
-    return converters.to_onnxruntime(model, replace(bundle, input_wh=(96, 64)))
+    return to_onnxruntime(model, replace(bundle, input_wh=(96, 64)))
 
 
 def write_an_unknown_layer(model, bundle):
-    files = converters.to_ncnn(model, bundle)
+    files = to_ncnn(model, bundle)
     files["model"].write_text(files["model"].read_text().replace("Interp ", "aten::odd ", 1))
     return files
 
@@ -163,7 +168,7 @@ def test_a_broken_conversion_is_caught_and_the_earlier_bundle_kept(
 ):
     earlier = shutil.copytree(bundle_of("unet", "onnxruntime"), tmp_path / "earlier")
     before = {file.name: file.read_bytes() for file in earlier.iterdir()}
-    monkeypatch.setitem(converters.CONVERTERS, backend, converter)
+    monkeypatch.setattr(type(converter_of(backend)), "convert", staticmethod(converter))
     for folder in (earlier, tmp_path / "new")[: 1 + (converter is damage_a_level)]:
         code, _, error = cli("deploy", f"configs/deploy/{backend}.py", trained / "best.pth", "--work-dir", folder)
         assert code == 1 and cause in error

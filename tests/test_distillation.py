@@ -11,7 +11,7 @@ from supermarket.compression.distillation_losses import DetectionLogitLoss, Pixe
 from supermarket.compression.rewriting import build_stage
 from supermarket.engine import load_config
 from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
-from supermarket.engine.tasks import task_of
+from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
 
 DISTILL = "configs/compress/distill.py"
@@ -20,7 +20,7 @@ IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
 def distillation(student, teacher, folder):
     teacher.save(folder / "teacher.pth")
-    distiller = load_config(DISTILL).to_dict()[task_of(student.model)]["distiller"]
+    distiller = load_config(DISTILL).to_dict()[training_task_of(student.model).task.name]["distiller"]
     settings = {"teacher": str(folder / "teacher.pth"), "class_names": student.class_names, "distiller": distiller}
     return build_stage({"type": "Distillation", **settings}, student, Path("test"))
 

@@ -16,8 +16,8 @@ from supermarket.chain.exports import deploy_config
 from supermarket.compat.tf32 import without_tf32
 from supermarket.engine import load_config
 from supermarket.errors import UserError
+from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.backends import onnxruntime as onnxruntime_runner
-from supermarket.runtime.backends import runner_class
 from supermarket.runtime.bundles.bundle import Bundle
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -27,7 +27,7 @@ CUDA = "CUDAExecutionProvider"
 def test_a_chain_that_trains_on_a_gpu_exports_to_a_cpu_back_end():
     config = load_config(CHAIN)
     config.device = "cuda"
-    assert runner_class("ncnn").device_for(deploy_config(config).device) == "cpu"
+    assert BACKENDS.get("ncnn").device_for(deploy_config(config).device) == "cpu"
     config.deploy_options = {"device": "cuda"}
     with pytest.raises(UserError, match="runs on the CPU"):
         deploy_config(config)

@@ -20,7 +20,7 @@ import supermarket
 from supermarket.deploy import deploy
 from supermarket.deploy.int8 import ncnn_format
 from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
-from supermarket.runtime.backends import runner_class
+from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.bundles.bundle import Bundle
 
 HEAD = tuple(f"bbox_head.convs.{level}" for level in range(3))
@@ -100,7 +100,7 @@ def test_onnx_runtime_runs_integer_kernels(exported, tmp_path):
 
 
 def test_openvino_runs_integer_kernels(exported):
-    runner = runner_class("openvino")(exported("openvino"), "int8", "cpu", 1)
+    runner = BACKENDS.get("openvino")(exported("openvino"), "int8", "cpu", 1)
     runner(np.zeros((1, 64, 96, 3), np.uint8))
     layers = [
         op.get_rt_info() for op in runner.requests[1, 64, 96, 3].get_compiled_model().get_runtime_model().get_ops()

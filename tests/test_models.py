@@ -15,7 +15,6 @@ from supermarket.models.heads.anchors import COCO_ANCHORS, best_possible_recall,
 from supermarket.models.heads.yolov5 import decode_boxes
 from supermarket.models.layers import blocks as layers
 from supermarket.registry import MODELS
-from supermarket.runtime.processing.selection import BoxFilter
 
 
 def build(config=NANO, **options):
@@ -160,7 +159,7 @@ def test_the_losss_decoding_equals_the_shared_one():
         for level, (output, stride) in enumerate(zip(outputs, head.strides, strict=True))
         for y, x, anchor in np.ndindex(*output.shape[2:], 3)
     ]
-    np.testing.assert_allclose(head.candidates(outputs, BoxFilter(conf=0))[0].boxes, torch.cat(expected), atol=1e-3)
+    np.testing.assert_allclose(head.candidates(outputs, min_score=0)[0].boxes, torch.cat(expected), atol=1e-3)
 
 
 def test_clustering_finds_anchors_for_rare_thin_packs():

@@ -10,9 +10,10 @@ from support import write_photo
 from supermarket.errors import UserError
 from supermarket.formats.images.reading import read_image
 from supermarket.runtime import DetectionPredictor
+from supermarket.runtime.decoders.yolov5 import YOLOv5Decoder
 from supermarket.runtime.processing.letterbox import Letterbox, resize, stack_rgb
 from supermarket.runtime.processing.nms import nms, pairwise_iou
-from supermarket.runtime.processing.selection import BoxFilter, Candidates, decode, select
+from supermarket.runtime.processing.selection import BoxFilter, Candidates, select
 
 UNCHANGED = Letterbox((4000, 4000), (4000, 4000), (4000, 4000))
 
@@ -62,7 +63,7 @@ def test_decoding_by_hand():
     anchors = np.array([[[10, 20], [30, 40]], [[50, 60], [70, 80]]], float)
     # A 64x32 input has 8x4x2 rows at stride 8. Row 64 + 13 is at stride 16: cell row 1, column 2, anchor 1.
     logits = np.array([[0, np.log(3), 0, np.log(3), 0, np.log(4), -1000]], np.float32)
-    boxes, scores = decode(logits, np.array([77]), (64, 32), anchors, (8, 16))
+    boxes, scores = YOLOv5Decoder(anchors, (8, 16)).decode_rows(logits, np.array([77]), (64, 32))
     assert boxes[0] == pytest.approx([40 - 35, 32 - 90, 40 + 35, 32 + 90])
     assert scores[0] == pytest.approx([0.4, 0])
 

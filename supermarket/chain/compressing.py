@@ -24,12 +24,14 @@ from supermarket.compression.stage import number_in
 from supermarket.engine import run_folder
 from supermarket.engine.config.files import load_config, merge_options
 from supermarket.engine.config.hardware import choose_device
+from supermarket.engine.config.process import restoring_process
 from supermarket.engine.inference import checkpoint_predictor
 from supermarket.engine.run_folder import BEST, LAST, METRICS, PLOTS, RESOLVED_CONFIG
 from supermarket.errors import UserError
 from supermarket.evaluation.scoring import score
 from supermarket.formats.paths import absolute
 from supermarket.runtime.bundles.reference import usual_input_wh
+from supermarket.runtime.tasks import task_named
 from supermarket.support.files import replacing, sha256_of, write_json
 from supermarket.support.messages import copying_messages_to, show_messages
 from supermarket.tracking.run_record import record_run
@@ -40,6 +42,7 @@ BUNDLE, BUNDLE_METRICS, REPORT, LOG = "bundle", "bundle_metrics.json", "report.j
 _OWN_FILES = (BUNDLE, BUNDLE_METRICS, REPORT, LOG)
 
 
+@restoring_process()
 def compress(
     config: str | Path | Config,
     checkpoint: str | PathLike[str],
@@ -136,7 +139,8 @@ def _finish(planned: Plan, folder: Path) -> None:
         with replacing(folder / name) as scratch:
             shutil.copyfile(last / (name if (last / name).exists() else BEST), scratch)
     predictor = checkpoint_predictor(folder / BEST, planned.config.device)
-    metric = "mAP" if "mAP" in score(predictor, folder / METRICS, folder / PLOTS, planned.data) else "mIoU"
+    score(predictor, folder / METRICS, folder / PLOTS, planned.data)
+    metric = task_named(predictor.task).metric
     report = _report(planned, folder, metric, usual_input_wh(predictor.img_size, predictor.stride))
     write_json(folder / REPORT, asdict(report))
     report.plot(folder / PLOTS / "compression.png")

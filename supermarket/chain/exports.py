@@ -15,7 +15,7 @@ from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.run_folder import BEST
 from supermarket.errors import UserError
 from supermarket.evaluation.scoring import score
-from supermarket.runtime.backends import runner_class
+from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.backends.base import FLOAT32, INT8
 from supermarket.runtime.bundles.bundle import Bundle
 
@@ -28,7 +28,7 @@ def deploy_config(config: Config) -> Config:
     checked = checked_config(config.deploy, options)
     if "device" not in options and checked.device == "auto":
         with suppress(UserError):
-            checked.device = runner_class(checked.backend).device_for(str(config.device).strip().lower())
+            checked.device = BACKENDS.get(checked.backend).device_for(str(config.device).strip().lower())
     return checked
 
 

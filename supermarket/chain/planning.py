@@ -17,12 +17,13 @@ from supermarket.compression.distillation import Distillation
 from supermarket.compression.rewriting import build_stage, stage_class
 from supermarket.compression.stage import number_in
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.description import require_compressible
 from supermarket.engine.checkpoints.loading import read_checkpoint
-from supermarket.engine.checkpoints.transfer import check_same_task
+from supermarket.engine.checkpoints.transfer import check_same_family
 from supermarket.engine.config.files import load_config, merge_options
 from supermarket.engine.config.recipe import apply_recipe, recipe_of
 from supermarket.engine.config.recipe_checks import check_recipe
-from supermarket.engine.tasks import DETECTION, SEGMENTATION, task_of
+from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError, did_you_mean
 from supermarket.evaluation.unseen import without_training_photos
 from supermarket.formats.dataset import Dataset
@@ -33,7 +34,6 @@ from supermarket.support.files import sha256_of
 
 logger = logging.getLogger(__name__)
 STAGES, START = "stages", "start"
-_STOCK_CONFIGS = {DETECTION: "configs/yolov5s_supermarket.py", SEGMENTATION: "configs/unet_supermarket.py"}
 # However gently the weights train, a distiller's connectors start from nothing, and INT8 scales are logarithms.
 _OWN_RATES = {"distiller": 0.02, "int8": 0.003}
 
@@ -64,12 +64,16 @@ class Plan:
 def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     start = _starting_checkpoint(config, path)
     data = str(start.trained_on.path)
-    dataset, task = Dataset(data), task_of(start.model)
-    if task == DETECTION and config.data is None:
-        _refuse_forgetting(start, dataset, path)
+    dataset = Dataset(data)
+    training_task = training_task_of(start.model)
+    task = training_task.task.name
+    if task not in config:
+        raise UserError(f"The compress config has no settings under {task!r}, which is the task of {path}.")
+    if config.data is None:
+        training_task.require_all_classes_shown(start.class_names, start.trained_on, dataset, path)
     without_training_photos(dataset.split("val"), [start.trained_on])  # Raises if no photo could hold it to a budget.
     defaults = config.to_dict()[task]
-    batch_size = config.batch_size or (32 if start.img_size <= 320 and task == DETECTION else 16)
+    batch_size = config.batch_size or training_task.compression_batch_size(start.img_size)
     steps = math.ceil(len(dataset.split("train").records) / number_in("batch_size", batch_size, 1, 2**16))
     total = max(config[task].schedule.epochs, math.ceil(config[task].schedule.least_steps / max(steps, 1)))
     total = total if config.epochs is None else number_in("epochs", config.epochs, 1, 10**6)
@@ -109,24 +113,13 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     return Plan(config, start, data, data_fingerprint, stages)
 
 
-def _refuse_forgetting(start: Checkpoint, dataset: Dataset, path: Path) -> None:
-    """A model that learnt new products without replay knows more than its own data shows."""
-    photos = dataset.split("train")
-    shown = dict(zip(photos.class_names, photos.photos_per_class(), strict=True))
-    learnt = zip(start.class_names, start.trained_on.photos_per_class, strict=False)
-    if unseen := [name for name, count in learnt if shown.get(name, 0) < count / 10]:
-        raise UserError(
-            f"{path} knows {len(unseen)} products, such as {unseen[0]!r}, that its data hardly shows, and "
-            "compressing on it would forget them. Give data of all products with --data."
-        )
-
-
 def _distils(algorithm: Mapping[str, Any]) -> bool:
     return bool(algorithm) and issubclass(stage_class(algorithm), Distillation)
 
 
 def _starting_checkpoint(config: Config, path: Path) -> Checkpoint:
     start = read_checkpoint(path)
+    require_compressible(start.model, path)
     data = start.trained_on.path if config.data is None else str(config.data)
     if data is None or (config.data is None and not Path(data).exists()):
         raise UserError(f"The data that {path} was trained on is not known, or not here. Name it with --data.")
@@ -140,9 +133,10 @@ def _starting_checkpoint(config: Config, path: Path) -> Checkpoint:
 
 def _chain_training(config: Config, start: Checkpoint, path: Path) -> Config:
     """The training config that all stages share: ``train_config`` or the checkpoint's recipe, under ``training``."""
-    task = task_of(start.model)
-    training = load_config(config[task].train_config or _STOCK_CONFIGS[task])
-    check_same_task(training.model, start.model, str(path))
+    training_task = training_task_of(start.model)
+    task = training_task.task.name
+    training = load_config(config[task].train_config or training_task.default_config)
+    check_same_family(training.model, start.model, str(path))
     if start.recipe and not config[task].train_config:
         apply_recipe(training, start.recipe)
     hooks = {
@@ -162,7 +156,8 @@ def _check_and_name_recipe(stages: list[PlannedStage], train_config: str | None,
     trainings = [stage.training for stage in stages if stage.training and stage.epochs]
     if not trainings:
         return
-    task = task_of(start.model)
+    training_task = training_task_of(start.model)
+    task = training_task.task.name
     way_out = f"name the config that it was trained with, by --cfg-options {task}.train_config=CONFIG"
     if train_config:
         logger.info("The stages train with the recipe of %s.", train_config)
@@ -171,7 +166,7 @@ def _check_and_name_recipe(stages: list[PlannedStage], train_config: str | None,
             check_recipe(start.recipe, training, path, way_out)
         logger.info("The stages train with the recipe that %s was trained with.", path)
     else:
-        stock = _STOCK_CONFIGS[task]
+        stock = training_task.default_config
         logger.info("%s records no recipe, so the stages train with that of %s. Otherwise, %s.", path, stock, way_out)
 
 

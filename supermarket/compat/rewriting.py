@@ -7,30 +7,37 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import torch
 from mmdeploy.core import FUNCTION_REWRITER, SYMBOLIC_REWRITER, RewriterContext, patch_model
 from mmdeploy.utils import IR, Backend, get_root_logger
+from mmengine.config import Config
 from torch import nn
 
 _NEED_NO_FUNCTION_REWRITTEN = ("torch.nn.", "supermarket.", "mmseg.models.backbones.resnet", "mmseg.models.utils.res_")
 
 
 @contextmanager
-def rewritten(model: nn.Module, backend: Backend, ir: IR, **ir_config: Any) -> Iterator[nn.Module]:
-    """The model as mmdeploy would trace it.
+def rewritten(
+    model: nn.Module, backend: Backend, ir: IR, library_rewriters: str | None = None, **ir_config: Any
+) -> Iterator[nn.Module]:
+    """Give the model as mmdeploy would trace it. ``library_rewriters`` names a package of further rewriters.
 
     mmdeploy warns of each of its rewriters whose function has left PyTorch or needs full mmcv, and the
     tracer of each shape that might get frozen, which parity finds out for certain.
     """
-    config = {"ir_config": {"type": ir.value, **ir_config}, "backend_config": {"type": backend.value}}
+    if library_rewriters:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            import_module(library_rewriters)
+    config = Config({"ir_config": {"type": ir.value, **ir_config}, "backend_config": {"type": backend.value}})
     target = {"cfg": config, "backend": backend.value, "ir": ir}
     functions: Any = nullcontext()
     # Swapping functions searches every object in the process for each, so it is left to models that may need it.
-    if _has_outside_rewriters() or not all(
-        type(part).__module__.startswith(_NEED_NO_FUNCTION_REWRITTEN) for part in model.modules()
-    ):
+    is_plain = all(type(part).__module__.startswith(_NEED_NO_FUNCTION_REWRITTEN) for part in model.modules())
+    if library_rewriters or not is_plain or _has_outside_rewriters():
         import torchvision  # noqa: F401  # Imported mid-trace, it would register rewritten functions.
 
         functions = RewriterContext(**target, opset=ir_config.get("opset_version", 11), onnx_custom_passes=None)

@@ -9,12 +9,12 @@ import torch
 from mmrazor.models.algorithms import SingleTeacherDistill
 from torch import Tensor
 
-from supermarket.compression.distillation_losses import DetectionLogitLoss
 from supermarket.compression.stage import Stage
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.description import require_compressible
 from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.checkpoints.transfer import transfer_weights
-from supermarket.engine.tasks import HEADS, MODEL_KINDS, task_of
+from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
 from supermarket.models.utils.folding import fold_norms
 from supermarket.models.utils.probing import probe
@@ -24,21 +24,19 @@ from supermarket.registry import MODELS, SCOPE
 def _teacher_for(student: Any, class_names: Sequence[str], path: Path) -> Any:
     """The model in ``path``, with its head cut to the student's classes in the student's order."""
     stored: Checkpoint = read_checkpoint(path)
-    head = HEADS[task_of(stored.model)]
+    require_compressible(stored.model, path)
+    training = training_task_of(stored.model)
+    head = training.head
     if not hasattr(student, head):
-        raise UserError(f"The teacher {path} is a {MODEL_KINDS[task_of(stored.model)]}, and the student is not.")
+        raise UserError(f"The teacher {path} is a {training.task.model_kind}, and the student is not.")
     for name in class_names:
         if name not in stored.class_names:
             raise UserError(f"The teacher {path} does not know the class {name!r}. Train it on the same data first.")
-    teacher = build_model(stored, path)
+    teacher: Any = build_model(stored, path)
     if stored.class_names != tuple(class_names):
         teacher = MODELS.build({**stored.model, head: {**stored.model[head], "num_classes": len(class_names)}}).eval()
         transfer_weights(teacher, class_names, stored)
-    if head == "bbox_head":
-        ours, theirs = ((model.bbox_head.strides, model.bbox_head.anchors.shape) for model in (student, teacher))
-        if ours != theirs:
-            raise UserError(f"The teacher {path} has other strides or another number of anchors than the student.")
-    elif student.stride % teacher.stride:
+    if student.stride % teacher.stride:
         raise UserError(f"The teacher {path} needs sizes that {teacher.stride} divides, and the student does not.")
     fold_norms(teacher)
     # The Runner would otherwise initialise it afresh.
@@ -87,8 +85,8 @@ class Distillation(Stage, SingleTeacherDistill):
             student, teacher=model, distiller=_completed(distiller, student, model), teacher_module_inplace=True
         )
         for loss in self.distiller.distill_losses.values():
-            if isinstance(loss, DetectionLogitLoss):
-                loss.anchor_shift = (model.bbox_head.anchors / student.bbox_head.anchors).log()
+            if hasattr(loss, "fit_to"):
+                loss.fit_to(student, model)
 
     def loss(self, inputs: Tensor, data_samples: Any = None) -> dict[str, Tensor]:
         """Unlike mmrazor's, this asks no loss of the teacher, which may also normalise photos its own way."""

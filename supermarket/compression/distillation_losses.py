@@ -1,15 +1,17 @@
 """How far a student's logits and feature maps are from its teacher's."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, interpolate, logsigmoid, mse_loss
 
 from supermarket.compression.stage import number_in
-from supermarket.models.heads.yolov5 import FIRST_CLASS
+from supermarket.errors import UserError
+from supermarket.models import YOLOv5Head
 from supermarket.registry import MODELS
-from supermarket.runtime.processing.selection import OBJECTNESS
+from supermarket.runtime.decoders.yolov5 import FIRST_CLASS, OBJECTNESS
 
 # Rows below this teacher objectness would add next to nothing to the box and class terms.
 _MIN_OBJECTNESS = 0.01
@@ -43,6 +45,16 @@ class DetectionLogitLoss(_LogitLoss):
 
     # The logarithm of the teacher's anchors over the student's, by level.
     anchor_shift: Tensor
+
+    def fit_to(self, student: Any, teacher: Any) -> None:
+        """Learn how the two detectors' boxes compare. Raises a ``UserError`` if their outputs do not correspond."""
+        ours = student.bbox_head
+        theirs = teacher.bbox_head
+        if not (isinstance(ours, YOLOv5Head) and isinstance(theirs, YOLOv5Head)):
+            raise UserError("DetectionLogitLoss needs a YOLOv5Head in both the teacher and the student.")
+        if ours.strides != theirs.strides or ours.anchors.shape != theirs.anchors.shape:
+            raise UserError("The teacher has other strides or another number of anchors than the student.")
+        self.anchor_shift = (theirs.anchors / ours.anchors).log()
 
     def forward(self, student: Sequence[Tensor], teacher: Sequence[Tensor]) -> Tensor:
         total, objects = student[0].new_zeros((), dtype=torch.float32), student[0].new_zeros((), dtype=torch.float32)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from supermarket.compression.stage import Stage, number_in
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
-from supermarket.engine.tasks import DETECTION, task_of
+from supermarket.models import YOLOv5Detector
 from supermarket.models.layers.blocks import Conv, activation_class
 from supermarket.registry import MODELS
 
@@ -35,8 +35,8 @@ class FineTuning(Stage):
             return checkpoint
         self.refuse_int8("Change its activation")
         model, swap = dict(checkpoint.model), {"activation": self.activation}
-        if task_of(model) == DETECTION:
-            # A detector hands its own activation to the parts that set none.
+        if isinstance(self.architecture, YOLOv5Detector):
+            # It hands its own activation to the parts that set none.
             model |= swap
             parts = {name for name in parts if "activation" in model[name]}
         return replace(checkpoint, model=model | {name: model[name] | swap for name in parts})

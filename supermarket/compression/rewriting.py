@@ -11,6 +11,7 @@ from torch import Tensor
 
 from supermarket.compression.stage import Stage, number_in
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.description import require_compressible
 from supermarket.engine.checkpoints.loading import build_model
 from supermarket.engine.config.files import explaining_config_mistakes
 from supermarket.engine.inference import model_predictor
@@ -31,6 +32,7 @@ def stage_class(algorithm: Mapping[str, Any]) -> type[Stage]:
 
 
 def build_stage(algorithm: Mapping[str, Any], checkpoint: Checkpoint, path: Path) -> Stage:
+    require_compressible(checkpoint.model, path)
     kind, model = stage_class(algorithm), build_model(checkpoint, path)
     with DefaultScope.overwrite_default_scope(SCOPE), explaining_config_mistakes():
         return MODELS.build({**algorithm, "type": kind, "architecture": model}).eval()
@@ -41,8 +43,7 @@ def rewritten(stage: Stage, checkpoint: Checkpoint, data: str, calibration_photo
 
     def inputs() -> Iterator[Tensor]:
         model, photos = stage.architecture, sample_photos(data, calibration_photos, training_only=True)
-        settings = {"class_names": checkpoint.class_names, "img_size": checkpoint.img_size, "stride": model.stride}
-        predictor = model_predictor(model, None, **settings)
+        predictor = model_predictor(model, checkpoint)
         for photo in track(photos, "Calibrating", len(photos)):
             yield model.data_preprocessor.normalise(torch.from_numpy(stack_rgb(list(predictor.prepare(photo).pixels))))
 

@@ -19,18 +19,21 @@ from torch import nn
 
 from supermarket.datasets.demo.scene import draw_scene
 from supermarket.deploy.accuracy import accuracy_summary, check_accuracy
-from supermarket.deploy.converters import CONVERTERS, Files, Model
-from supermarket.deploy.int8.converters import INT8_CONVERTERS, weights_name
-from supermarket.deploy.parity import check_parity, torch_outputs, where_to_run
+from supermarket.deploy.backends import Files, converter_of
+from supermarket.deploy.graph import torch_outputs
+from supermarket.deploy.int8.onnx_graphs import weights_name
+from supermarket.deploy.parity import check_parity, where_to_run
 from supermarket.deploy.photos import parity_photos
 from supermarket.deploy.planning import check_config, plan
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
+from supermarket.engine.checkpoints.description import require_compressible
 from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.config.files import load_config, merge_options
 from supermarket.errors import UserError
 from supermarket.formats.images.reading import images_under
 from supermarket.formats.paths import absolute
-from supermarket.runtime.backends import runner_class
+from supermarket.models import Network
+from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.backends.base import INT8
 from supermarket.runtime.bundles.bundle import Bundle
 from supermarket.runtime.bundles.folder import bundle_folder
@@ -67,7 +70,7 @@ def checked_config(source: str | Path | Config, options: Mapping[str, Any]) -> C
     check_config(config)
     config.device = str(config.device).strip().lower()
     backend, _ = where_to_run(config.backend, config.device)
-    runner_class(backend).library()
+    BACKENDS.get(backend).library()
     return config
 
 
@@ -102,9 +105,10 @@ def export(
         files["reference"] = scratch / "reference.npz"
         # The reference travels with the bundle, so it is drawn: a store's photo may show people.
         picture = resize(draw_scene(np.random.default_rng(0)).image, _REFERENCE_WH)[..., ::-1]
-        Reference.write(files["reference"], picture, torch_outputs(model, bundle, input_from(picture, bundle)))
+        (outputs,) = torch_outputs(model, bundle, [input_from(picture, bundle)])
+        Reference.write(files["reference"], picture, outputs)
         bundle = replace(bundle, files=_named_by_content(files))
-        parity = check_parity(model, bundle, photos, config.device)
+        parity = check_parity(model, stored, bundle, photos, config.device)
         bundle = replace(bundle, parity={"data": origin, "photos": len(photos), **parity})
         if checks_accuracy and config.precision == INT8:
             limits = (config.accuracy_photos, config.max_drop)
@@ -113,6 +117,7 @@ def export(
 
 
 def _calibrated(config: Config, stored: Checkpoint, path: Path) -> Checkpoint:
+    require_compressible(stored.model, path)
     from supermarket.compression.rewriting import calibrated  # mmrazor is slow to import
 
     data = stored.trained_on.path if config.data is None else str(config.data)
@@ -122,11 +127,14 @@ def _calibrated(config: Config, stored: Checkpoint, path: Path) -> Checkpoint:
     return calibrated(replace(stored, img_size=img_size), path, data, **config.to_dict()["int8"])
 
 
-def _converted(model: Model, bundle: Bundle) -> tuple[Bundle, Files]:
+def _converted(model: Network, bundle: Bundle) -> tuple[Bundle, Files]:
+    converter = converter_of(bundle.backend)
     try:
         if model.int8 is None or bundle.weights_precision != INT8:
-            return bundle, CONVERTERS[bundle.backend](model, bundle)
-        files, weights = INT8_CONVERTERS[bundle.backend](model, model.int8, bundle)
+            return bundle, converter.convert(model, bundle)
+        files, weights = converter.convert_int8(model, model.int8, bundle)
+    except UserError:
+        raise
     except (RuntimeError, ValidationError, InferenceError) as error:  # Such as a user's layer that cannot be traced.
         cause = " ".join(str(error).split())[:400]
         raise UserError(f"The model cannot be converted for {bundle.backend}: {cause}") from error
@@ -151,11 +159,8 @@ def _summary(bundle: Bundle) -> str:
     for precision, trial in parity["precisions"].items():
         verdict = f"not used, as {trial.get('fault')}"
         if trial["passed"]:
-            agreement = f"{trial.get('boxes_matched', 1):.1%} of {trial.get('boxes')} boxes match"
-            if not bundle.box_filter:
-                agreement = f"{trial['pixels_equal']:.2%} of pixels are equal"
             error = max(trial["output_error"].values())
-            verdict = f"outputs within {error:.1e}, {agreement}, {trial['milliseconds']:.1f} ms"
+            verdict = f"outputs within {error:.1e}, {trial['summary']}, {trial['milliseconds']:.1f} ms"
         lines.append(f"  {precision}: {verdict}")
     if bundle.int8_layers:
         others = f" In floats: {', '.join(bundle.float_layers)}." * bool(bundle.float_layers)

@@ -1,52 +1,39 @@
 """PyTorch as a back end of the predictors. It runs in float32, so that a checkpoint scores the same everywhere."""
 
-from contextlib import nullcontext
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from supermarket.compat.tf32 import without_tf32
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.config.hardware import choose_device
-from supermarket.models import Segmentor, YOLOv5Detector
+from supermarket.engine.tasks import training_task_of
+from supermarket.models.network import Network
 from supermarket.models.utils.folding import fold_norms
-from supermarket.runtime import DetectionPredictor, SegmentationPredictor
-from supermarket.runtime.processing.selection import BoxFilter, Candidates
+from supermarket.runtime.predictors.base import Predictor
 
 
-def _raw_outputs(model: YOLOv5Detector | Segmentor, pixels: np.ndarray) -> tuple[torch.Tensor, ...]:
-    inputs = model.data_preprocessor.normalise(torch.from_numpy(pixels))
-    with nullcontext() if inputs.is_cpu else without_tf32():
-        return model.raw_outputs(inputs)
+def model_predictor(network: Network, checkpoint: Checkpoint, **settings: Any) -> Predictor[Any]:
+    """Return a predictor that runs ``network``, which was built from ``checkpoint``, on the device where it lies.
+
+    ``settings`` are for the predictor's constructor, and replace those that the checkpoint gives.
+    """
+    own_settings = {
+        "class_names": checkpoint.class_names,
+        "img_size": checkpoint.img_size,
+        "stride": network.stride,
+        "trained_on": checkpoint.trained_on,
+        "origin": checkpoint.origin,
+        "runs_on": f"PyTorch {torch.__version__}, float32, {next(network.parameters()).device}",
+    }
+    return training_task_of(checkpoint.model).predictor(network, checkpoint.conf, **own_settings | settings)
 
 
-@torch.inference_mode()
-def _detect(detector: YOLOv5Detector, pixels: np.ndarray, box_filter: BoxFilter) -> list[Candidates]:
-    return detector.bbox_head.candidates(_raw_outputs(detector, pixels), box_filter)
-
-
-@torch.inference_mode()
-def _segment(segmentor: Segmentor, pixels: np.ndarray) -> np.ndarray:
-    (logits,) = _raw_outputs(segmentor, pixels)
-    return logits.contiguous().cpu().numpy()
-
-
-def model_predictor(
-    model: YOLOv5Detector | Segmentor, box_filter: BoxFilter | None, **settings: Any
-) -> DetectionPredictor | SegmentationPredictor:
-    settings["runs_on"] = f"PyTorch {torch.__version__}, float32, {next(model.parameters()).device}"
-    if isinstance(model, Segmentor):
-        return SegmentationPredictor(network=partial(_segment, model), **settings)
-    return DetectionPredictor(network=partial(_detect, model), box_filter=box_filter or BoxFilter(), **settings)
-
-
-def checkpoint_predictor(path: str | PathLike[str], device: str = "auto") -> DetectionPredictor | SegmentationPredictor:
+def checkpoint_predictor(path: str | PathLike[str], device: str = "auto") -> Predictor[Any]:
+    """Open a checkpoint or an official YOLOv5 file as a predictor on ``device``: auto, cpu, cuda or cuda:N."""
     checkpoint = read_checkpoint(path)
-    model = build_model(checkpoint, Path(path))
-    fold_norms(model)
-    settings = {name: getattr(checkpoint, name) for name in ("class_names", "img_size", "trained_on", "origin")}
-    return model_predictor(model.to(choose_device(device)), BoxFilter(checkpoint.conf), stride=model.stride, **settings)
+    network = build_model(checkpoint, Path(path))
+    fold_norms(network)
+    return model_predictor(network.to(choose_device(device)), checkpoint)

@@ -10,8 +10,10 @@ from mmengine.dist import is_distributed
 
 from supermarket.compat.loader_workers import stop_loader_workers
 from supermarket.compat.runner import QuietRunner
-from supermarket.engine.config.files import explaining_config_mistakes, load_config, merge_options
-from supermarket.engine.config.preparation import NESTED_KEYS, prepare_config
+from supermarket.engine.config.files import adopted, explaining_config_mistakes, load_config, merge_options
+from supermarket.engine.config.filling import NESTED_KEYS
+from supermarket.engine.config.preparation import prepare_config
+from supermarket.engine.config.process import restoring_process
 from supermarket.engine.hooks.tracking import TrackingHook
 from supermarket.engine.run_folder import holding_work_dir, saved_options, work_dir_of
 from supermarket.errors import UserError
@@ -38,7 +40,7 @@ def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def train(config: str | Path | Config, options: Mapping[str, Any] | None = None) -> Path:
     """Train, and return the work dir. ``options`` maps config keys, dotted if nested, to values."""
-    config = config.copy() if isinstance(config, Config) else load_config(config)
+    config = adopted(config.copy()) if isinstance(config, Config) else load_config(config)
     options = plain_options(options or {})
     if "replay" in options and "replay" not in config:
         raise UserError("--replay is for adding products to a trained model, with configs/yolov5_incremental.py.")
@@ -57,7 +59,7 @@ def train(config: str | Path | Config, options: Mapping[str, Any] | None = None)
     joined_here = not is_distributed()
     start_log()
     try:
-        with holding_work_dir(work_dir, "train", data=[config.get("data"), config.get("replay")]):
+        with restoring_process(), holding_work_dir(work_dir, "train", data=[config.get("data"), config.get("replay")]):
             _run(prepare_config(config))
     finally:
         end_log()

@@ -21,6 +21,7 @@ from optuna.trial import TrialState
 from supermarket.engine.config.files import load_config, merge_options
 from supermarket.engine.hooks.course import DivergedError
 from supermarket.engine.run_folder import LAST, METRICS
+from supermarket.engine.tasks import training_task_of
 from supermarket.engine.training import plain_options, train
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
@@ -136,7 +137,7 @@ def _score(config: Config, options: Mapping[str, Any], work_dir: Path) -> float:
             return 0.0
     remove(work_dir / LAST)
     metrics = json.loads((work_dir / METRICS).read_bytes())
-    return metrics["mAP" if "mAP" in metrics else "mIoU"]
+    return metrics[training_task_of(config.model).task.metric]
 
 
 def _write_results(

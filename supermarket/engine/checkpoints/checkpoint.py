@@ -9,11 +9,12 @@ import torch
 from mmengine.utils import apply_to
 
 from supermarket import __version__
-from supermarket.engine.tasks import task_of
+from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
 from supermarket.runtime.predictors.training_data import TrainingData
 from supermarket.runtime.processing.letterbox import PAD_VALUE
 from supermarket.runtime.processing.selection import BoxFilter
+from supermarket.runtime.tasks import task_named
 from supermarket.support.files import replacing
 
 FORMAT, FORMAT_VERSION = "supermarket", 1
@@ -21,10 +22,10 @@ FORMAT, FORMAT_VERSION = "supermarket", 1
 
 @dataclass
 class Checkpoint:
-    """``model`` describes the network, anchors included. ``training`` is what a run needs to carry on.
+    """``model`` describes the network. ``training`` is what a run needs to carry on.
 
     ``origin`` has the ``run``, ``git_commit`` and ``data_fingerprint`` that made it. ``recipe`` says how it was
-    trained, as ``engine.recipe`` describes; an official file has none.
+    trained, as ``engine.config.recipe`` describes; an official file has none.
     """
 
     model: dict[str, Any]
@@ -44,7 +45,7 @@ class Checkpoint:
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "written_by": __version__,
-            "task": task_of(self.model),
+            "task": training_task_of(self.model).task.name,
             "class_names": list(self.class_names),
             "model": self.model,
             "state_dict": self.state_dict,
@@ -75,6 +76,7 @@ class Checkpoint:
                 f"{path} has format version {stored['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade supermarket."
             )
+        task_named(str(stored["task"]))  # Refuses the model of a task that is not installed.
         return cls(
             model=dict(stored["model"]),
             state_dict=dict(stored["state_dict"]),

@@ -10,10 +10,10 @@ from supermarket.engine.checkpoints.checkpoint import FORMAT, Checkpoint
 from supermarket.engine.checkpoints.description import check_description
 from supermarket.engine.checkpoints.official import convert_official, is_official
 from supermarket.engine.checkpoints.unpickling import read_tensors_and_values
-from supermarket.engine.tasks import HEADS, task_of
+from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
-from supermarket.models import Segmentor, YOLOv5Detector
+from supermarket.models import Network
 from supermarket.registry import MODELS, SCOPE
 
 
@@ -34,17 +34,17 @@ def read_checkpoint(location: str | PathLike[str]) -> Checkpoint:
     return checkpoint
 
 
-def build_network(description: dict[str, Any]) -> YOLOv5Detector | Segmentor:
+def build_network(description: dict[str, Any]) -> Network:
     """The described network, with new weights."""
     with DefaultScope.overwrite_default_scope(SCOPE):
         return MODELS.build(description)
 
 
-def build_model(checkpoint: Checkpoint, path: Path) -> YOLOv5Detector | Segmentor:
+def build_model(checkpoint: Checkpoint, path: Path) -> Network:
     try:
         model = build_network(checkpoint.model)
         model.load_state_dict(checkpoint.state_dict)
-        if getattr(model, HEADS[task_of(checkpoint.model)]).num_classes != len(checkpoint.class_names):
+        if getattr(model, training_task_of(checkpoint.model).head).num_classes != len(checkpoint.class_names):
             raise ValueError("its head and its class names differ in number")
     except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         cause = " ".join(str(error).split())[:200]

@@ -57,8 +57,9 @@ def _round_trip(network: Any, description: dict[str, Any]) -> SavedForm:
         rebuilt = build_network(stored.model)
         names = frozenset(rebuilt.state_dict())
         rebuilt.load_state_dict({name: value for name, value in stored.state_dict.items() if name in names})
+        side = max(PROBE_SIZE, network.stride)
         device = next(network.parameters()).device
-        image = torch.rand(1, 3, PROBE_SIZE, PROBE_SIZE).to(device)
+        image = torch.rand(1, 3, side, side).to(device)
         for found, expected in zip(_outputs(rebuilt.to(device), image), _outputs(network, image), strict=True):
             if not torch.allclose(found, expected, rtol=1e-2, atol=1e-2 * expected.std().item(), equal_nan=True):
                 raise UserError("the network that it describes computes something else")

@@ -4,66 +4,66 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
-from supermarket.engine.tasks import MODEL_KINDS, task_of
+from supermarket.engine.checkpoints.description import is_compressible
+from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
-from supermarket.models.heads.yolov5 import FIRST_CLASS
 from supermarket.models.layers.blocks import Focus
+from supermarket.models.network import Network
 
-_SIZES = {(0.33, 0.25): "n", (0.33, 0.5): "s", (0.67, 0.75): "m", (1, 1): "l", (1.33, 1.25): "x"}
 _STEM, _FOCUS_STEM = "backbone.layers.0.", "backbone.layers.0.conv."
 
 
-def check_same_task(model: Mapping[str, Any], source: Mapping[str, Any], path: str) -> None:
-    if task_of(model) != task_of(source):
-        raise UserError(
-            f"{path} is a {MODEL_KINDS[task_of(source)]}, but the config builds a {MODEL_KINDS[task_of(model)]}."
-        )
-
-
-def check_same_kind(model: Mapping[str, Any], source: Mapping[str, Any], path: str) -> None:
-    check_same_task(model, source, path)
-    wanted, found = ((part.get("depth_multiple", 1), part.get("width_multiple", 1)) for part in (model, source))
-    if wanted != found:
-        names = [
-            f"size {_SIZES[size]}" if size in _SIZES else "depth {} and width {}".format(*size)
-            for size in (found, wanted)
-        ]
-        way_out = f" Use configs/yolov5{_SIZES[found]}_supermarket.py, or other weights." if found in _SIZES else ""
-        raise UserError(f"{path} is a detector of {names[0]}, but the config builds {names[1]}.{way_out}")
+def check_same_family(model: Mapping[str, Any], source: Mapping[str, Any], path: str) -> None:
+    """Raise a ``UserError`` if the weights ``path``, described by ``source``, are of another task or type of model."""
+    wanted = training_task_of(model).task
+    found = training_task_of(source).task
+    if wanted.name != found.name:
+        raise UserError(f"{path} is a {found.model_kind}, but the config builds a {wanted.model_kind}.")
+    if is_compressible(model) != is_compressible(source):
+        raise UserError(f"{path} is a {source['type']}, whose weights do not fit the config's {model['type']}.")
 
 
 @torch.no_grad()
-def transfer_weights(model: nn.Module, class_names: Sequence[str], source: Checkpoint) -> str:
+def transfer_weights(model: Network, class_names: Sequence[str], source: Checkpoint) -> str:
     """Copy each tensor whose name and shape fit, and class rows by name. Returns a sentence on what was loaded."""
     target = model.state_dict()
     weights = _with_stem_of(target, source.state_dict)
     old_ids = {name: index for index, name in enumerate(source.class_names)}
     reused = {index: old_ids[name] for index, name in enumerate(class_names) if name in old_ids}
-    # A detector's output has rows for the box and objectness before its classes, once for each anchor.
-    first = FIRST_CLASS if "bbox_head" in source.model else 0
-    new_rows = [*range(first), *(first + index for index in reused)]
-    old_rows = [*range(first), *(first + index for index in reused.values())]
+
+    for layer, first_class in model.class_layers().items():
+        for name in target.keys() & weights.keys():
+            if name.startswith(f"{layer}."):
+                new = target[name].unflatten(0, (-1, first_class + len(class_names)))
+                old = weights.pop(name).unflatten(0, (-1, first_class + len(source.class_names)))
+                if new.shape[0] == old.shape[0] and new.shape[2:] == old.shape[2:]:
+                    weights[name] = _with_old_rows(new, old, first_class, reused).flatten(0, 1)
+
     fresh = []
     for name, tensor in target.items():
-        old = weights.get(name)
-        if old is not None and name.startswith(("bbox_head.convs.", "decode_head.conv_seg.")):
-            by_anchor = tensor.unflatten(0, (-1, first + len(class_names))).clone()
-            kept = old.unflatten(0, (-1, first + len(source.class_names)))[:, old_rows]
-            old = None
-            if kept.shape == by_anchor[:, new_rows].shape:
-                by_anchor[:, new_rows] = kept.to(tensor)
-                old = by_anchor.flatten(0, 1)
-        if old is not None and old.shape == tensor.shape:
-            tensor.copy_(old)
+        if name in weights and weights[name].shape == tensor.shape:
+            tensor.copy_(weights[name])
         else:
             fresh.append(name)
     report = f"{len(target) - len(fresh)} of {len(target)} tensors"
     if fresh:
         report += f" (not {fresh[0]} and {len(fresh) - 1} more, which it lacks in that shape)"
-    return f"{report}; {len(reused)} of {len(class_names)} classes keep their rows by name, the others start anew"
+    if model.class_layers():
+        report += f"; {len(reused)} of {len(class_names)} classes keep their rows by name, the others start anew"
+    return report
+
+
+def _with_old_rows(new: Tensor, old: Tensor, first_class: int, reused: Mapping[int, int]) -> Tensor:
+    """Both tensors are ``(groups, rows, ...)``. ``reused`` maps a new class id to the old one of the same name."""
+    merged = new.clone()
+    merged[:, :first_class] = old[:, :first_class]
+    new_rows = [first_class + class_id for class_id in reused]
+    old_rows = [first_class + class_id for class_id in reused.values()]
+    merged[:, new_rows] = old[:, old_rows].to(new)
+    return merged
 
 
 def _with_stem_of(target: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

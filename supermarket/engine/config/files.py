@@ -10,7 +10,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 from mmengine.utils import import_modules_from_strings
 
-from supermarket.compat.config_bases import finding_bases_in
+from supermarket.compat.config_bases import STOCK_LIBRARIES, finding_bases_in, stock_config_path
 from supermarket.errors import UserError, did_you_mean
 from supermarket.formats.paths import absolute
 
@@ -25,8 +25,12 @@ _OPTIONAL_KEYS = (
 
 
 def load_config(name: str | Path) -> Config:
-    """A config file, or a shipped one by its name, such as ``configs/yolov5s_supermarket.py``, from any folder."""
-    path = absolute(name)
+    """Read a config file, or a shipped one by its name, such as ``configs/yolov5s_supermarket.py``, from any folder.
+
+    A config that inherits one of mmdet's or mmseg's, or a name such as
+    ``mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py``, gives a training config of this package.
+    """
+    path = _stock_path(str(name)) if str(name).partition("::")[0] in STOCK_LIBRARIES else absolute(name)
     if not path.is_file():
         shipped = {
             f"configs/{file.relative_to(SHIPPED_CONFIGS).as_posix()}": file for file in SHIPPED_CONFIGS.rglob("*.py")
@@ -44,7 +48,25 @@ def load_config(name: str | Path) -> Config:
     if "custom_imports" in config and not path.is_relative_to(SHIPPED_CONFIGS) and str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # As Python does for a script, but behind what is installed.
     import_custom_modules(config)
-    return config
+    return adopted(config)
+
+
+def adopted(config: Config) -> Config:
+    """Return a config of mmdet's or mmseg's as a training config of this package, and any other as it is."""
+    model = config.get("model")
+    library = model.get("_scope_", config.get("default_scope")) if isinstance(model, Mapping) else None
+    if library not in STOCK_LIBRARIES:
+        return config
+    from supermarket.engine.config.openmmlab import adopt_config  # It imports the library's whole model zoo.
+
+    return adopt_config(config, library)
+
+
+def _stock_path(name: str) -> Path:
+    try:
+        return stock_config_path(name)
+    except (OSError, ValueError) as error:
+        raise UserError(f"The config {name} does not exist.") from error
 
 
 def import_custom_modules(config: Mapping[str, Any] | Config) -> None:

@@ -1,14 +1,39 @@
 """The device, precision, threads and workers that suit this machine."""
 
 import os
+from dataclasses import dataclass
 
 import torch
+from mmengine.dist import get_world_size, is_distributed
 
 from supermarket.errors import UserError
 from supermarket.runtime.backends.devices import gpu_index
 from supermarket.support.parallel import usable_cores
 
 PRECISIONS = ("auto", "float32", "mixed")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How one process of a run uses the machine.
+
+    ``is_mixed`` means mixed precision. ``threads`` compute, ``workers`` load data, and ``world_size`` counts the
+    processes that torchrun has started.
+    """
+
+    device: torch.device
+    is_mixed: bool
+    threads: int
+    workers: int
+    is_distributed: bool = False
+    world_size: int = 1
+
+
+def machine_for(device_name: str | int, precision: str) -> Machine:
+    """Return how a config with this ``device`` and ``precision`` runs here. Nothing is set."""
+    device = choose_device(device_name)
+    threads, workers = share_cores(device)
+    return Machine(device, use_mixed_precision(precision, device), threads, workers, is_distributed(), get_world_size())
 
 
 def choose_device(name: str | int) -> torch.device:

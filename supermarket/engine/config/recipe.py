@@ -5,23 +5,19 @@ Its sections are the ``head``'s losses, assigner and sampler, the ``augmentation
 """
 
 import copy
-import logging
 from collections.abc import Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 from mmengine.config import Config
 
+from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.engine.checkpoints.description import training_parts
-from supermarket.engine.checkpoints.loading import read_checkpoint
-from supermarket.engine.checkpoints.transfer import check_same_task
 from supermarket.engine.config.files import SHIPPED_CONFIGS
 from supermarket.engine.config.recipe_checks import check_recipe
-from supermarket.engine.tasks import HEADS, task_of
-from supermarket.formats.paths import absolute
+from supermarket.engine.tasks import training_task_of
 
-logger = logging.getLogger(__name__)
 Recipe = dict[str, Any]
 # The wrapper's own type follows the device, so it is no part of a recipe.
 _OPTIMIZER_KEYS = ("constructor", "optimizer", "paramwise_cfg", "clip_grad", "accumulative_counts")
@@ -35,7 +31,7 @@ _HOOKS: dict[str, tuple[str, dict[str, Any]]] = {
 def recipe_of(config: Config) -> Recipe:
     """The recipe of a training config, prepared or not. The sections in its ``saved_recipe`` replace its own."""
     model, dataset = config.model.get("architecture", config.model), config.train_dataloader.dataset
-    head = training_parts(model[HEADS[task_of(model)]])
+    head = training_parts(model[training_task_of(model).head])
     augmentation = config.augmentation or config.schedules.full.augmentation
     recipe = {
         "head": {key: part for key, part in head.items() if key not in ("init_cfg", "pretrained")},
@@ -55,7 +51,7 @@ def apply_recipe(config: Config, recipe: Recipe) -> None:
     """Make a training config train by ``recipe``. Pass both to ``check_recipe`` before anything is built."""
     recipe = copy.deepcopy(recipe)
     if "head" in recipe:
-        head = config.model[HEADS[task_of(config.model)]]
+        head = config.model[training_task_of(config.model).head]
         for key in training_parts(head).keys() - {"init_cfg"}:
             del head[key]
         head.update(training_parts(recipe["head"]))
@@ -75,21 +71,18 @@ def apply_recipe(config: Config, recipe: Recipe) -> None:
             config[name] = recipe[name]
 
 
-def inherit_recipe(config: Config) -> None:
+def inherit_recipe(config: Config, old: Checkpoint, path: str) -> str:
     """Give a config that adds products the old model's losses and augmentation, where it has none of its own.
 
     Its optimizer and rarity power serve only to keep old products, so its checkpoints record the old model's instead.
+    ``old`` is that model, read from ``path``. Returns a sentence on what was inherited.
     """
-    path = absolute(str(config.weights))
-    old = read_checkpoint(path)
-    check_same_task(config.model, old.model, str(path))
     stock = recipe_of(Config.fromfile(SHIPPED_CONFIGS / "yolov5s_supermarket.py"))
     passed_on = {**stock, **(old.recipe or {})}
     config.saved_recipe = {section: passed_on[section] for section in ("optim_wrapper", "rarity_power")}
     if not config.get("inherit_recipe") or old.recipe is None:
         reason = "records no recipe" if old.recipe is None else "is not asked for its recipe"
-        logger.info("%s %s, so losses and augmentation are the config's.", path, reason)
-        return
+        return f"{path} {reason}, so losses and augmentation are the config's."
     own = recipe_of(config)
     own_parts = {
         key: part for key, part in config.model.bbox_head.items() if own["head"].get(key) != stock["head"].get(key)
@@ -99,8 +92,8 @@ def inherit_recipe(config: Config) -> None:
         inherited |= {section: passed_on[section] for section in ("augmentation", "pipeline")}
     apply_recipe(config, inherited)
     config.model.bbox_head.update(own_parts)
-    check_recipe(inherited, config, path, "set inherit_recipe=False")
-    logger.info("Losses and augmentation are those that %s was trained with, unless the config changes them.", path)
+    check_recipe(inherited, config, Path(path), "set inherit_recipe=False")
+    return f"Losses and augmentation are those that {path} was trained with, unless the config changes them."
 
 
 def _first_set(*values: Any) -> Any:

@@ -44,10 +44,11 @@ class AdaptiveEMAHook(Hook):
         self._swap()
 
     def _swap(self) -> None:
-        for name, live in self.live.items():
-            held = live.clone()
-            live.copy_(self.average[name])
-            self.average[name] = held
+        # All are copied first, since layers may share a tensor.
+        held = {name: value.clone() for name, value in self.live.items()}
+        for name, value in self.live.items():
+            value.copy_(self.average[name])
+        self.average = held
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         checkpoint["raw_weights"] = checkpoint["state_dict"]

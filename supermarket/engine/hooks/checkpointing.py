@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
@@ -77,8 +76,8 @@ class SafeCheckpointHook(Hook):
             state["distiller"] = dict(distiller.state_dict())
         runner.call_hook("before_save_checkpoint", checkpoint=state)
         model = copy.deepcopy(self.form.description)
-        if "bbox_head" in model:
-            model["bbox_head"]["anchors"] = network.bbox_head.anchors.tolist()
+        for part, settings in network.fitted_settings().items():
+            model[part].update(settings)
         # Read only now, as a run that adds products raises the counts by the old model's.
         counts = runner.train_dataloader.dataset.photos_per_class.tolist()
         trained_on = replace(self.trained_on, photos_per_class=counts)
@@ -103,8 +102,7 @@ class SafeCheckpointHook(Hook):
         weights = {**checkpoint.state_dict, **checkpoint.training.get("loss_weights", {})}
         try:
             network.load_state_dict(weights)
-            if "bbox_head" in checkpoint.model:
-                network.bbox_head.anchors.copy_(torch.tensor(checkpoint.model["bbox_head"]["anchors"]))
+            network.load_fitted_settings(checkpoint.model)
             if distiller := getattr(trained_module_of(runner), "distiller", None):
                 distiller.load_state_dict(checkpoint.training.get("distiller", {}))
             if len(checkpoint.training["optimizer"]["param_groups"]) != len(fresh["param_groups"]):

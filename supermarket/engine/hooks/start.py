@@ -12,7 +12,8 @@ from supermarket.engine.checkpoints.encoder_weights import load_encoder_weights
 from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.checkpoints.transfer import transfer_weights
 from supermarket.engine.hooks.access import class_names_of, model_config_of, network_of
-from supermarket.engine.tasks import SEGMENTATION, task_of
+from supermarket.engine.tasks import training_task_of
+from supermarket.models import YOLOv5Head
 from supermarket.models.heads.anchors import best_possible_recall, cluster_anchors
 from supermarket.models.losses.segmentation import BY_FREQUENCY, PixelLoss, frequency_weights
 from supermarket.registry import HOOKS
@@ -36,15 +37,9 @@ class StartingWeightsHook(Hook):
         elif runner.cfg.get("encoder_weights"):
             load_encoder_weights(network_of(runner).backbone, runner.cfg.encoder_weights)
             logger.info("The encoder starts from %s, the decoder from scratch.", runner.cfg.encoder_weights)
-        elif task_of(model_config_of(runner)) == SEGMENTATION:
-            logger.info("Training starts without pretrained weights.")
         else:
-            part = "The neck and head start" if model_config_of(runner).backbone.get("init_cfg") else "Training starts"
-            logger.info(
-                "%s from scratch. For pretrained weights, which need far fewer photos, pass --weights with a "
-                "checkpoint or with an official file of this size from github.com/ultralytics/yolov5/releases.",
-                part,
-            )
+            model = model_config_of(runner)
+            logger.info("%s", training_task_of(model).from_scratch_message(model))
 
 
 @HOOKS.register_module()
@@ -65,9 +60,10 @@ class AutoAnchorHook(Hook):
         self.min_recall = min_recall
 
     def before_train(self, runner: Runner) -> None:
-        if runner.cfg.get("resume_from"):
+        head = network_of(runner).bbox_head
+        if runner.cfg.get("resume_from") or not isinstance(head, YOLOv5Head):
             return
-        dataset, head = runner.train_dataloader.dataset, network_of(runner).bbox_head
+        dataset = runner.train_dataloader.dataset
         sizes = scaled_box_sizes(map(dataset.record, range(len(dataset))), dataset.img_size)
         recall = best_possible_recall(sizes, head.anchors.cpu().numpy(), head.assigner.anchor_t)
         message = f"The anchors match {recall:.1%} of the boxes"

@@ -16,7 +16,6 @@ from supermarket.engine.optim.muon import Muon
 from supermarket.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS, PARAM_SCHEDULERS
 
 OPTIMIZERS.register_module(module=Muon)
-_OUTPUT_LAYERS = ("bbox_head", "decode_head.conv_seg")
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
@@ -36,12 +35,14 @@ class GroupedOptimWrapperConstructor:
     def __call__(self, model: nn.Module) -> OptimWrapper:
         groups: dict[tuple[Any, ...], dict[str, Any]] = {}
         network = model.get_submodule("module") if is_model_wrapper(model) else model
+        architecture: Any = getattr(network, "architecture", network)
+        output_layers = tuple(f"{layer}." for layer in architecture.output_layers())
         for full_name, parameter in network.named_parameters():
             name = full_name.removeprefix("architecture.")
             multiple = next((value for start, value in self.lr_mult.items() if fnmatchcase(name, f"{start}*")), 1.0)
             is_kernel = parameter.ndim > 1
             settings = {"lr": self.optimizer["lr"] * multiple, **({} if is_kernel else {"weight_decay": 0.0})}
-            settings["orthogonalise"] = is_kernel and not name.startswith(_OUTPUT_LAYERS)
+            settings["orthogonalise"] = is_kernel and not name.startswith(output_layers)
             settings["mixed"] = self.wrapper.get("type", "OptimWrapper") != "OptimWrapper"
             if parameter.requires_grad:
                 groups.setdefault(tuple(settings.items()), {"params": [], **settings})["params"].append(parameter)

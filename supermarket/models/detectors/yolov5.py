@@ -4,22 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
+from typing_extensions import override
 
-from supermarket.compat.upstream import BaseDetector, DetDataSample
+from supermarket.compat.upstream import DetDataSample
+from supermarket.models.detectors.base import Detector, target_table
+from supermarket.models.heads.base import BoxHead
 from supermarket.models.layers.table import LayerTable
 from supermarket.models.utils.int8 import Int8Simulation
 from supermarket.models.utils.narrowing import Widths, narrow
 from supermarket.models.utils.probing import PROBE_SIZE, probe
 from supermarket.registry import MODELS
-from supermarket.runtime.processing.letterbox import Letterbox
-from supermarket.runtime.processing.selection import BoxFilter, select
+from supermarket.runtime.decoders import BoxDecoder, Candidates
 
 
 @MODELS.register_module()
-class YOLOv5Detector(BaseDetector):
-    """Any backbone and neck under a YOLOv5 head. Channels and strides are measured, so no config states them.
+class YOLOv5Detector(Detector):
+    """Any backbone and neck under a ``BoxHead``. Channels and strides are measured, so no config states them.
 
     The multiples and the activation reach every part that is a table of layers and does not set its own.
     ``pruned_widths`` and ``int8`` are written by compression.
@@ -54,53 +55,54 @@ class YOLOv5Detector(BaseDetector):
         features = probe(self.backbone)
         self.neck = build(neck, in_channels=[feature.shape[1] for feature in features])
         features = probe(self.neck, features)
-        self.bbox_head = build(
-            bbox_head,
-            in_channels=[feature.shape[1] for feature in features],
-            strides=[PROBE_SIZE // feature.shape[2] for feature in features],
+        strides = [PROBE_SIZE // feature.shape[2] for feature in features]
+        self.bbox_head: BoxHead = build(
+            bbox_head, in_channels=[feature.shape[1] for feature in features], strides=strides
         )
-        self.stride: int = max(self.bbox_head.strides)
+        self.stride = max(strides)
         narrow(self, pruned_widths or {})
         self.int8 = Int8Simulation(self, **int8) if int8 else None
         # BaseModel.to does not take a memory format alone.
         nn.Module.to(self, memory_format=torch.channels_last)
 
+    @override
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
         return self.neck(self.backbone(batch_inputs))
 
-    def raw_outputs(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
-        """Logits by level. This is what gets deployed."""
-        return self.bbox_head(self.extract_feat(batch_inputs))
-
-    def _forward(self, batch_inputs: Tensor, batch_data_samples: object = None) -> tuple[Tensor, ...]:
-        return self.raw_outputs(batch_inputs)
+    @override
+    def raw_outputs(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.bbox_head(self.extract_feat(inputs))
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Tensor | Sequence[DetDataSample]) -> dict[str, Tensor]:
-        """Labels come as mmdet's data samples or, cheaper to pass around, as the head's table of targets."""
-        targets = batch_data_samples if isinstance(batch_data_samples, Tensor) else _target_table(batch_data_samples)
+        """Return the head's losses by name, for labels in either form that ``target_table`` takes."""
         outputs = self._forward(batch_inputs)
         with torch.autocast(batch_inputs.device.type, enabled=False):
-            return self.bbox_head.loss(outputs, targets)
+            return self.bbox_head.loss(outputs, target_table(batch_data_samples))
 
-    def predict(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> list[DetDataSample]:
-        """Add ``pred_instances``. A sample's ``box_filter`` selects boxes, and its ``letterbox`` maps them back."""
-        box_filter = batch_data_samples[0].get("box_filter", BoxFilter.for_scoring(0))
-        unchanged = Letterbox(*[(batch_inputs.shape[3], batch_inputs.shape[2])] * 3)
-        found = self.bbox_head.candidates(self._forward(batch_inputs), box_filter)
-        for sample, candidates in zip(batch_data_samples, found, strict=True):
-            detections = select(candidates, sample.get("letterbox", unchanged), box_filter, ())
-            sample.pred_instances = InstanceData(
-                bboxes=torch.from_numpy(detections.boxes),
-                scores=torch.from_numpy(detections.scores),
-                labels=torch.from_numpy(detections.class_ids),
-            )
-        return batch_data_samples
+    @override
+    def box_decoder(self) -> BoxDecoder:
+        return self.bbox_head.box_decoder()
 
+    @override
+    def candidates(self, inputs: Tensor, min_score: float) -> list[Candidates]:
+        return self.bbox_head.candidates(self._forward(inputs), min_score)
 
-def _target_table(samples: Sequence[DetDataSample]) -> Tensor:
-    tables = []
-    for index, sample in enumerate(samples):
-        boxes = getattr(sample.gt_instances.bboxes, "tensor", sample.gt_instances.bboxes)
-        labels = sample.gt_instances.labels[:, None].to(boxes)
-        tables.append(torch.cat([torch.full_like(labels, index), labels, boxes], dim=1))
-    return torch.cat(tables)
+    @override
+    def decode_in_graph(self, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        return self.bbox_head.decode_in_graph(outputs)
+
+    @override
+    def output_layers(self) -> tuple[str, ...]:
+        return ("bbox_head",)
+
+    @override
+    def class_layers(self) -> dict[str, int]:
+        return {f"bbox_head.{name}": first_class for name, first_class in self.bbox_head.class_layers().items()}
+
+    @override
+    def fitted_settings(self) -> dict[str, dict[str, Any]]:
+        return {"bbox_head": self.bbox_head.fitted_settings()}
+
+    @override
+    def load_fitted_settings(self, description: Mapping[str, Any]) -> None:
+        self.bbox_head.load_fitted_settings(description["bbox_head"])

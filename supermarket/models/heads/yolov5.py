@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
-from supermarket.compat.upstream import BaseModule
 from supermarket.errors import UserError
 from supermarket.models.heads.anchors import COCO_ANCHORS
+from supermarket.models.heads.base import BoxHead
 from supermarket.models.losses.detection import aligned_iou
 from supermarket.registry import MODELS
-from supermarket.runtime.processing.selection import OBJECTNESS, BoxFilter, Candidates, decode
+from supermarket.runtime.decoders import Candidates
+from supermarket.runtime.decoders.yolov5 import FIRST_CLASS, OBJECTNESS, YOLOv5Decoder, min_objectness_logit
 
-FIRST_CLASS = OBJECTNESS + 1
 _LEVEL_WEIGHTS = {3: (4.0, 1.0, 0.4), 4: (4.0, 1.0, 0.25, 0.06)}
 _REFERENCE_STRIDE = 16
 
 
 def decode_boxes(logits: Tensor, cell_xy: Tensor, anchor_wh: Tensor, stride: Tensor | int) -> Tensor:
-    """The differentiable twin of ``runtime.decoding.decode``."""
+    """Return ``x0, y0, x1, y1`` in pixels from four logits a row, as ``YOLOv5Decoder`` does, but differentiably."""
     doubled = logits.sigmoid() * 2
     centre = (doubled[..., :2] - 0.5 + cell_xy) * stride
     half_size = doubled[..., 2:].square() * anchor_wh / 2
@@ -33,7 +34,7 @@ def _build_if_given(part: Mapping[str, Any] | None) -> Any:
 
 
 @MODELS.register_module()
-class YOLOv5Head(BaseModule):
+class YOLOv5Head(BoxHead):
     """Each loss is a sum over the batch's positives count, so no weight depends on image size or class count.
 
     ``anchors`` holds each level's ``(width, height)`` pairs, in pixels. ``level_weights`` weigh each level's mean
@@ -96,8 +97,8 @@ class YOLOv5Head(BaseModule):
     def _input_wh(self, outputs: Sequence[Tensor]) -> tuple[int, int]:
         return outputs[0].shape[3] * self.strides[0], outputs[0].shape[2] * self.strides[0]
 
+    @override
     def loss(self, outputs: Sequence[Tensor], targets: Tensor) -> dict[str, Tensor]:
-        """``targets`` has a row per labelled box: image index, class id, ``x0, y0, x1, y1``."""
         box, level, anchor, cell_xy = self.assigner(targets[:, 2:], self.anchors, self.strides, self._input_wh(outputs))
         rows = torch.cat([self._rows(logits) for logits in outputs], dim=1)
         images, rows_per_image = rows.shape[:2]
@@ -125,15 +126,45 @@ class YOLOv5Head(BaseModule):
             "loss_cls": self.loss_cls(positives[:, FIRST_CLASS:], true_classes, avg_factor=count),
         }
 
-    def candidates(self, outputs: Sequence[Tensor], box_filter: BoxFilter) -> list[Candidates]:
-        """Each image's decoded rows whose objectness could pass ``box_filter``. Only those leave the device."""
+    @override
+    def box_decoder(self) -> YOLOv5Decoder:
+        return YOLOv5Decoder(self.anchors.tolist(), self.strides)
+
+    @override
+    def candidates(self, outputs: Sequence[Tensor], min_score: float) -> list[Candidates]:
+        # Only the rows whose objectness passes leave the device.
         rows = torch.cat([self._rows(logits.detach()) for logits in outputs], dim=1)
-        passing = rows[..., OBJECTNESS].float() >= box_filter.min_objectness_logit
-        image, row = (index.cpu().numpy() for index in passing.nonzero(as_tuple=True))
-        logits = rows[passing].float().cpu().numpy()
+        is_passing = rows[..., OBJECTNESS].float() >= min_objectness_logit(min_score)
+        image, row = is_passing.nonzero().cpu().numpy().T
+        logits = rows[is_passing].float().cpu().numpy()
         ends = np.searchsorted(image, np.arange(1, len(rows)))
-        anchors = self.anchors.cpu().numpy()
+        decoder = self.box_decoder()
         return [
-            decode(image_logits, image_rows, self._input_wh(outputs), anchors, self.strides)
+            decoder.decode_rows(image_logits, image_rows, self._input_wh(outputs))
             for image_logits, image_rows in zip(np.split(logits, ends), np.split(row, ends), strict=True)
         ]
+
+    @override
+    def decode_in_graph(self, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        boxes, scores = [], []
+        for level, anchors, stride in zip(outputs, self.anchors, self.strides, strict=True):
+            batch, _, height, width = level.shape
+            logits = level.permute(0, 2, 3, 1).reshape(batch, height, width, -1, self.row_length)
+            rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+            cells = torch.stack([columns, rows], dim=2)[:, :, None].float()
+            level_scores = logits[..., OBJECTNESS:FIRST_CLASS].sigmoid() * logits[..., FIRST_CLASS:].sigmoid()
+            boxes.append(decode_boxes(logits[..., :OBJECTNESS], cells, anchors, stride).reshape(batch, -1, 4))
+            scores.append(level_scores.reshape(batch, -1, self.num_classes))
+        return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+
+    @override
+    def class_layers(self) -> dict[str, int]:
+        return {"convs": FIRST_CLASS}
+
+    @override
+    def fitted_settings(self) -> dict[str, Any]:
+        return {"anchors": self.anchors.tolist()}
+
+    @override
+    def load_fitted_settings(self, description: Mapping[str, Any]) -> None:
+        self.anchors.copy_(torch.tensor(description["anchors"]))

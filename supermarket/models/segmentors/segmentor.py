@@ -5,24 +5,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from mmengine.structures import PixelData
 from mmseg.registry import MODELS as MMSEG_MODELS
 from mmseg.registry import TASK_UTILS as MMSEG_TASK_UTILS
 from mmseg.structures import SegDataSample
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
+from typing_extensions import override
 
 import supermarket.models.losses.segmentation  # noqa: F401
-from supermarket.compat.upstream import BaseSegmentor
 from supermarket.errors import UserError
 from supermarket.formats.shapes import IGNORE_VALUE
 from supermarket.models.heads.decode_heads import PyramidHead
+from supermarket.models.segmentors.base import PixelClassifier, mask_batch
 from supermarket.models.utils.int8 import Int8Simulation
 from supermarket.models.utils.narrowing import Widths, narrow
 from supermarket.models.utils.probing import PROBE_SIZE, probe
 from supermarket.registry import MODELS, PIXEL_LOSSES, import_model_zoos
-from supermarket.runtime.predictors.segmentation import mask_of_logits
-from supermarket.runtime.processing.letterbox import Letterbox
 
 
 def _class_of(kind: str | type) -> Any:
@@ -40,7 +37,7 @@ def _build(part: Mapping[str, Any], **measured: Any) -> Any:
 
 
 @MODELS.register_module()
-class Segmentor(BaseSegmentor):
+class Segmentor(PixelClassifier):
     """Any backbone under any mmseg decode head, for images of any size. Channels and strides are measured.
 
     ``decode_head.loss_decode`` holds the losses, as a list or by name; they are summed. ``decode_head.sampler``
@@ -66,7 +63,7 @@ class Segmentor(BaseSegmentor):
         self.num_classes: int = head["num_classes"]
         self.backbone = _build(backbone)
         features = probe(self.backbone)
-        self.stride: int = PROBE_SIZE // min(feature.shape[2] for feature in features)
+        self.stride = PROBE_SIZE // min(feature.shape[2] for feature in features)
         widths, levels, kind = [feature.shape[1] for feature in features], head.get("in_index", -1), head["type"]
         if isinstance(_class_of(kind), type) and issubclass(_class_of(kind), PyramidHead):
             levels = range(len(widths))
@@ -87,30 +84,22 @@ class Segmentor(BaseSegmentor):
         # BaseModel.to does not take a memory format alone.
         nn.Module.to(self, memory_format=torch.channels_last)
 
+    @override
     def extract_feat(self, inputs: Tensor) -> Sequence[Tensor]:
         return self.backbone(inputs)
 
+    @override
     def raw_outputs(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        """Logits at the head's own stride, for inputs whose size ``stride`` divides. This is what gets deployed."""
         return (self.decode_head(self.extract_feat(inputs)),)
 
-    def encode_decode(self, inputs: Tensor, batch_data_samples: object = None) -> Tensor:
-        """Logits for every pixel, for inputs of any size."""
-        height, width = inputs.shape[2:]
-        margins = (0, -width % self.stride, 0, -height % self.stride)
-        padded = pad(inputs, margins, "replicate") if any(margins) else inputs
-        # With so few channels, resizing and softmax are several times faster plane by plane than channels-last.
-        logits = self.raw_outputs(padded)[0].float().contiguous()
-        return interpolate(logits, padded.shape[2:], mode="bilinear")[:, :, :height, :width]
-
-    def _forward(self, inputs: Tensor, data_samples: object = None) -> Tensor:
-        return self.encode_decode(inputs)
+    @override
+    def output_layers(self) -> tuple[str, ...]:
+        return ("decode_head.conv_seg",)
 
     def loss(self, inputs: Tensor, data_samples: Tensor | Sequence[SegDataSample]) -> dict[str, Tensor]:
-        """Labels come as mmseg's data samples or, cheaper to pass around, as one tensor of masks."""
-        if not isinstance(data_samples, Tensor):
-            data_samples = torch.cat([sample.gt_sem_seg.data for sample in data_samples])
-        logits, masks = self.encode_decode(inputs), data_samples.long()
+        """Return the losses by name, for labels in either form that ``mask_batch`` takes."""
+        logits = self.encode_decode(inputs)
+        masks = mask_batch(data_samples)
         losses: dict[str, Any] = defaultdict(float)
         with torch.autocast(inputs.device.type, enabled=False):
             sampler = self.decode_head.sampler
@@ -119,12 +108,3 @@ class Segmentor(BaseSegmentor):
                 name = getattr(loss, "loss_name", "loss_other")
                 losses[name] += loss(logits, masks, ignore_index=IGNORE_VALUE, **sampled)
         return dict(losses)
-
-    def predict(self, inputs: Tensor, data_samples: list[SegDataSample] | None = None) -> list[SegDataSample]:
-        """Add ``pred_sem_seg``. A sample's ``letterbox`` takes it to its photo's size."""
-        samples = data_samples or [SegDataSample() for _ in inputs]
-        unchanged = Letterbox(*[(inputs.shape[3], inputs.shape[2])] * 3)
-        for sample, logits in zip(samples, self.encode_decode(inputs).detach().cpu().numpy(), strict=True):
-            mask = mask_of_logits(logits, sample.get("letterbox", unchanged))
-            sample.pred_sem_seg = PixelData(data=torch.from_numpy(mask)[None])
-        return samples

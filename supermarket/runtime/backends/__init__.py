@@ -1,12 +1,19 @@
-"""One runner for each back end. Each imports its library only when it is used."""
-
-from importlib import import_module
+"""The back-end seam: the libraries that run a bundle. This is the half that needs no torch."""
 
 from supermarket.runtime.backends.base import Runner
+from supermarket.support.plugins import PluginRegistry
 
-__all__ = ["BACKENDS", "Runner", "runner_class"]
-BACKENDS = ("onnxruntime", "ncnn", "mnn", "openvino", "torchscript", "tensorrt")
+__all__ = ["BACKENDS", "Runner"]
 
-
-def runner_class(backend: str) -> type[Runner]:
-    return import_module(f"{__name__}.{backend}").RUNNER
+BACKENDS: PluginRegistry[Runner] = PluginRegistry(
+    "back end",
+    "supermarket.backends",
+    {
+        "onnxruntime": "supermarket.runtime.backends.onnxruntime:OnnxRuntimeRunner",
+        "ncnn": "supermarket.runtime.backends.ncnn:NcnnRunner",
+        "mnn": "supermarket.runtime.backends.mnn:MnnRunner",
+        "openvino": "supermarket.runtime.backends.openvino:OpenVinoRunner",
+        "torchscript": "supermarket.runtime.backends.torchscript:TorchScriptRunner",
+        "tensorrt": "supermarket.runtime.backends.tensorrt:TensorRtRunner",
+    },
+)

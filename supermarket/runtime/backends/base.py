@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,7 +29,14 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 class Runner(ABC):
-    """Runs a bundle's network at one precision. One thread at a time may call it."""
+    """A back end, and as an instance a bundle's network loaded at one precision. One thread at a time may call it.
+
+    ``name`` is a deploy config's ``backend``. ``converter`` is the ``supermarket.deploy.backends.Converter`` that
+    writes its files. Give that as ``"module:Class"``, so that running a bundle imports no torch.
+    """
+
+    name: ClassVar[str]
+    converter: ClassVar[str | type]
 
     # Whether runners in one process can each have their own number of threads.
     runs_side_by_side = True

@@ -10,6 +10,9 @@ from supermarket.runtime.bundles.bundle import INPUT
 
 
 class MnnRunner(Runner):
+    name = "mnn"
+    converter = "supermarket.deploy.backends.mnn:MnnConverter"
+
     @classmethod
     def library(cls) -> Any:
         return require("MNN", "mnn")
@@ -49,6 +52,3 @@ class MnnRunner(Runner):
         plain = self._on_host(np.empty(output.getShape(), np.float32))
         output.copyToHostTensor(plain)
         return np.array(plain.getNumpyData())
-
-
-RUNNER = MnnRunner

@@ -9,6 +9,9 @@ from supermarket.runtime.backends.devices import cpu_features
 
 
 class NcnnRunner(Runner):
+    name = "ncnn"
+    converter = "supermarket.deploy.backends.ncnn:NcnnConverter"
+
     @classmethod
     def library(cls) -> Any:
         return require("ncnn", "ncnn")
@@ -45,6 +48,3 @@ class NcnnRunner(Runner):
                     raise RuntimeError(f"ncnn cannot compute the output {name}")
                 outputs.append(np.asarray(output))
         return outputs
-
-
-RUNNER = NcnnRunner

@@ -17,6 +17,9 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class OnnxRuntimeRunner(Runner):
+    name = "onnxruntime"
+    converter = "supermarket.deploy.backends.onnxruntime:OnnxRuntimeConverter"
+
     @classmethod
     def library(cls) -> Any:
         onnxruntime = require("onnxruntime", "onnxruntime")
@@ -66,6 +69,3 @@ def _working_device(wanted: str) -> str:
         logger.warning("%s It runs on the CPU.", fault)
         return "cpu"
     return device
-
-
-RUNNER = OnnxRuntimeRunner

@@ -14,6 +14,9 @@ _FIXED_SHAPES = 2
 
 
 class OpenVinoRunner(Runner):
+    name = "openvino"
+    converter = "supermarket.deploy.backends.openvino:OpenVinoConverter"
+
     @classmethod
     def library(cls) -> Any:
         # Importing OpenVINO reports usage, unless its telemetry package cannot be imported.
@@ -45,7 +48,8 @@ class OpenVinoRunner(Runner):
         steps.input().model().set_layout(planes)
         conversion = steps.input().preprocess().convert_element_type(openvino.Type.f32)
         conversion.mean(list(bundle.mean)).scale(list(bundle.std))
-        for output in map(steps.output, bundle.outputs):  # The layout that it computes in.
+        self.feature_maps = [name for name in bundle.outputs if len(model.output(name).get_partial_shape()) == 4]
+        for output in map(steps.output, self.feature_maps):  # The layout that it computes in.
             output.model().set_layout(planes)
             output.tensor().set_layout(interleaved)
         settings = {
@@ -60,7 +64,5 @@ class OpenVinoRunner(Runner):
         if shape not in self.requests:
             self.requests[shape] = self._compiled(shape)
         outputs = self.requests[shape].infer({0: pixels}, share_inputs=True)
-        return [outputs[name].transpose(0, 3, 1, 2) for name in self.bundle.outputs]
-
-
-RUNNER = OpenVinoRunner
+        channels_first = {name: outputs[name].transpose(0, 3, 1, 2) for name in self.feature_maps}
+        return [channels_first.get(name, outputs[name]) for name in self.bundle.outputs]

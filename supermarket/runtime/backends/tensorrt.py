@@ -61,6 +61,9 @@ def _output_allocator(tensorrt: Any) -> Any:
 
 
 class TensorRtRunner(Runner):
+    name = "tensorrt"
+    converter = "supermarket.deploy.backends.tensorrt:TensorRtConverter"
+
     @classmethod
     def library(cls) -> Any:
         tensorrt = require("tensorrt", "tensorrt")
@@ -159,6 +162,3 @@ class TensorRtRunner(Runner):
                 "cudaMemcpy", output.ctypes.data, allocator.buffer.address, output.nbytes, kinds.cudaMemcpyDeviceToHost
             )
         return outputs
-
-
-RUNNER = TensorRtRunner

@@ -10,6 +10,9 @@ from supermarket.runtime.backends.devices import cpu_features, gpu_index
 
 
 class TorchScriptRunner(Runner):
+    name = "torchscript"
+    converter = "supermarket.deploy.backends.torchscript:TorchScriptConverter"
+
     runs_side_by_side = False
 
     @classmethod
@@ -50,6 +53,3 @@ class TorchScriptRunner(Runner):
                 return [output.float().cpu().numpy() for output in outputs]
         finally:
             torch.set_num_threads(callers_threads)
-
-
-RUNNER = TorchScriptRunner

@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 import json
 import shutil
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from supermarket import __version__
 from supermarket.errors import UserError
 from supermarket.formats.limits import read_limited
+from supermarket.runtime.decoders import DECODERS, BoxDecoder
 from supermarket.runtime.predictors.base import check_img_size
 from supermarket.runtime.predictors.training_data import TrainingData
 from supermarket.runtime.processing.letterbox import PAD_VALUE
@@ -28,12 +29,14 @@ def is_bundle(path: Path) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Bundle:
-    """``files`` maps a role, such as ``model``, to its ``name`` and ``sha256``. A segmentor has no ``box_filter``.
+    """An exported model, as its ``bundle.json`` describes it. ``docs/deployment.md`` explains each key.
 
-    Without ``input_wh``, the graph takes any size that ``stride`` divides.
+    ``files`` maps a role, such as ``model``, to its ``name`` and ``sha256``. Without ``input_wh``, the graph takes any
+    size that ``stride`` divides. Only a detector has a ``decoder`` and a ``box_filter``.
     """
 
     folder: Path
+    task: str
     backend: str
     class_names: tuple[str, ...]
     img_size: int
@@ -47,8 +50,7 @@ class Bundle:
     trained_on: TrainingData
     source: dict[str, Any]
     box_filter: BoxFilter | None = None
-    anchors: list[Any] = field(default_factory=list)
-    strides: tuple[int, ...] = ()
+    decoder: BoxDecoder | None = None
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     parity: dict[str, Any] = field(default_factory=dict)
     int8_layers: tuple[str, ...] = ()
@@ -79,29 +81,24 @@ class Bundle:
 
     def _network_sha256(self) -> str:
         """Covers what is tied to the weights. Class names and the host's thresholds are the user's to edit."""
-        in_graph = (
-            self.box_filter
-            and DETECTIONS in self.outputs
-            and [getattr(self.box_filter, name) for name in BoxFilter.SETTINGS]
-        )
-        tied = (
-            len(self.class_names),
-            in_graph or None,
-            self.stride,
-            self.mean,
-            self.std,
-            self.input_wh,
-            self.outputs,
-            self.anchors,
-        )
-        return hashlib.sha256(json.dumps([*tied, self.strides, sorted(self.files)]).encode()).hexdigest()
+        graph_thresholds = list(self._thresholds().values()) if DETECTIONS in self.outputs else None
+        # The format gives a decoder without parameters two empty lists.
+        parameters = list(self._decoder_parameters().values()) or [[], []]
+        tied = [len(self.class_names), graph_thresholds, self.stride, self.mean, self.std, self.input_wh, self.outputs]
+        return hashlib.sha256(json.dumps([*tied, *parameters, sorted(self.files)]).encode()).hexdigest()
+
+    def _thresholds(self) -> dict[str, Any]:
+        return {name: getattr(self.box_filter, name) for name in BoxFilter.SETTINGS}
+
+    def _decoder_parameters(self) -> dict[str, Any]:
+        return asdict(self.decoder) if self.decoder else {}
 
     def to_dict(self) -> dict[str, Any]:
         stored = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "written_by": __version__,
-            "task": "detection" if self.box_filter else "segmentation",
+            "task": self.task,
             "backend": self.backend,
             "precision": self.weights_precision,
             "class_names": self.class_names,
@@ -120,9 +117,12 @@ class Bundle:
         }
         if self.int8_layers:
             stored.update(int8_layers=self.int8_layers, float_layers=self.float_layers)
-        if self.box_filter:
-            thresholds = {name: getattr(self.box_filter, name) for name in BoxFilter.SETTINGS}
-            stored.update(anchors=self.anchors, strides=self.strides, thresholds=thresholds)
+        if self.decoder:
+            stored.update(decoder=self.decoder.name, thresholds=self._thresholds())
+        for name, value in self._decoder_parameters().items():
+            if name in stored:
+                raise UserError(f"A box decoder cannot have a parameter {name!r}: {MANIFEST} has a key of that name.")
+            stored[name] = value
         return stored
 
     @classmethod
@@ -158,13 +158,13 @@ class Bundle:
                 f"The bundle {folder} has format version {stored['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade supermarket."
             )
-        preprocessing, size_wh, source = stored["preprocessing"], stored["input"]["size_wh"], dict(stored["source"])
-        detector = {}
-        if stored["task"] != "segmentation":
-            detector = {"anchors": stored["anchors"], "strides": tuple(stored["strides"])}
-            detector["box_filter"] = BoxFilter(**stored["thresholds"])
+        preprocessing = stored["preprocessing"]
+        size_wh = stored["input"]["size_wh"]
+        source = dict(stored["source"])
+        has_boxes = "thresholds" in stored
         return cls(
             folder=folder,
+            task=str(stored["task"]),
             backend=stored["backend"],
             class_names=tuple(map(str, stored["class_names"])),
             img_size=check_img_size(preprocessing["img_size"]),
@@ -181,8 +181,14 @@ class Bundle:
             parity=stored["parity"],
             int8_layers=tuple(stored.get("int8_layers", ())),
             float_layers=tuple(stored.get("float_layers", ())),
-            **detector,
+            box_filter=BoxFilter(**stored["thresholds"]) if has_boxes else None,
+            decoder=_decoder_in(stored) if has_boxes else None,
         )
+
+
+def _decoder_in(stored: dict[str, Any]) -> BoxDecoder:
+    kind = DECODERS.get(stored.get("decoder", "yolov5"))
+    return kind(**{parameter.name: stored[parameter.name] for parameter in fields(kind)})
 
 
 def files_listed_in(folder: Path) -> set[str]:

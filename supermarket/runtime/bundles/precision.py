@@ -4,7 +4,7 @@ import os
 import time
 
 from supermarket.errors import UserError
-from supermarket.runtime.backends import BACKENDS, Runner, runner_class
+from supermarket.runtime.backends import BACKENDS, Runner
 from supermarket.runtime.backends.devices import DeviceCache, fingerprint
 from supermarket.runtime.bundles.bundle import Bundle
 from supermarket.runtime.bundles.reference import Reference
@@ -30,11 +30,10 @@ def runners_for(
     bundle: Bundle, device: str = "auto", precision: str = "auto", threads: int | None = None
 ) -> RunnerPool:
     """``auto`` follows the export on its own kind of machine. Elsewhere it tries each precision once, and remembers."""
-    if bundle.backend not in BACKENDS:
-        raise UserError(f"{bundle.folder} is for the back end {bundle.backend!r}, unknown here. Upgrade supermarket.")
     if threads is not None and not 1 <= threads <= 1024:
         raise UserError(f"threads must be 1 to 1024, not {threads}.")
-    kind, threads = runner_class(bundle.backend), threads or default_threads()
+    kind = BACKENDS.get(bundle.backend)
+    threads = threads or default_threads()
     device = kind.device_for(str(device).strip().lower())
     offered = kind.precisions_for(bundle, device)
     if precision != "auto":

@@ -1,59 +1,34 @@
 """A bundle as a predictor."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from supermarket.runtime.bundles.bundle import DETECTIONS, Bundle
+from supermarket.runtime.bundles.bundle import Bundle
 from supermarket.runtime.bundles.runner_pool import RunnerPool
-from supermarket.runtime.predictors.base import ThreadedNetwork
-from supermarket.runtime.predictors.detection import DetectionPredictor, with_faint_boxes
-from supermarket.runtime.predictors.segmentation import SegmentationPredictor
-from supermarket.runtime.processing.selection import BoxFilter, Candidates, decode_levels
-
-
-def _detect(runner: RunnerPool, pixels: np.ndarray, box_filter: BoxFilter) -> list[Candidates]:
-    bundle, outputs = runner.bundle, runner(pixels)
-    levels, anchors = outputs[: len(bundle.strides)], np.array(bundle.anchors, np.float32)
-    decoded = (decode_levels(image, anchors, bundle.strides, box_filter) for image in zip(*levels, strict=True))
-    own = bundle.box_filter
-    if DETECTIONS not in bundle.outputs or own is None or box_filter not in (own, with_faint_boxes(own)):
-        return list(decoded)
-    # Rows of image index, corners, score and class. Other thresholds than the graph's own need the raw outputs.
-    tables = (outputs[-1][outputs[-1][:, 0] == index] for index in range(len(pixels)))
-    classes = np.arange(len(bundle.class_names))
-    kept = [Candidates(rows[:, 1:5], rows[:, 5:6] * (rows[:, 6:] == classes)) for rows in tables]
-    if box_filter == own:
-        return kept
-    return [_with_rows_below(own.conf, raw, graphs) for raw, graphs in zip(decoded, kept, strict=True)]
-
-
-def _with_rows_below(conf: float, raw: Candidates, kept: Candidates) -> Candidates:
-    """What the graph's NMS kept, and the raw rows that were too faint for it."""
-    is_faint = raw.scores.max(axis=1) < conf
-    return Candidates(np.vstack([kept.boxes, raw.boxes[is_faint]]), np.vstack([kept.scores, raw.scores[is_faint]]))
+from supermarket.runtime.predictors.base import Predictor, ThreadedNetwork
+from supermarket.runtime.tasks import task_named
 
 
 def settings_of(bundle: Bundle) -> dict[str, Any]:
-    names = ("class_names", "img_size", "stride", "input_wh", "batch_size", "trained_on")
-    return {"origin": bundle.source.get("origin", {})} | {name: getattr(bundle, name) for name in names}
+    """Return the arguments of a ``Predictor`` that a bundle decides, whatever its task."""
+    return {
+        "class_names": bundle.class_names,
+        "img_size": bundle.img_size,
+        "stride": bundle.stride,
+        "input_wh": bundle.input_wh,
+        "batch_size": bundle.batch_size,
+        "trained_on": bundle.trained_on,
+        "origin": bundle.source.get("origin", {}),
+    }
 
 
-def _segment(runner: RunnerPool, pixels: np.ndarray) -> np.ndarray:
-    return runner(pixels)[0]
-
-
-def predictor_on(runner: RunnerPool) -> DetectionPredictor | SegmentationPredictor:
-    bundle, shared = runner.bundle, settings_of(runner.bundle)
-    network = _detect if bundle.box_filter else _segment
-    shared["network"] = partial(network, runner)
-    shared["runs_on"] = f"{bundle.backend} {runner.kind.version()}, {runner.precision}, {runner.device}"
-    if runner.device == "cpu" and bundle.batch_size == 1 and runner.kind.runs_side_by_side:
-        shared["threaded"] = ThreadedNetwork(runner.threads, partial(network, replace(runner, threads=1)))
-    return (
-        DetectionPredictor(box_filter=bundle.box_filter, **shared)
-        if bundle.box_filter
-        else SegmentationPredictor(**shared)
-    )
+def predictor_on(runners: RunnerPool) -> Predictor[Any]:
+    """Return the predictor of the bundle that ``runners`` run, of the kind that its task has."""
+    bundle = runners.bundle
+    task = task_named(bundle.task)
+    settings = settings_of(bundle)
+    settings["runs_on"] = f"{bundle.backend} {runners.kind.version()}, {runners.precision}, {runners.device}"
+    if runners.device == "cpu" and bundle.batch_size == 1 and runners.kind.runs_side_by_side:
+        on_one_thread = task.bundle_predictor(bundle, replace(runners, threads=1), **settings)
+        settings["threaded"] = ThreadedNetwork(runners.threads, on_one_thread.network)
+    return task.bundle_predictor(bundle, runners, **settings)

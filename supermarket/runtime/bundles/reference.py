@@ -14,13 +14,15 @@ _SAMPLED_VALUES = 2048
 FULL_PRECISION_ERROR, REDUCED_PRECISION_ERROR = 0.001, 0.05
 # In INT8, the least difference flips some roundings, and those flip more in the next layer.
 INT8_ERROR = 0.2
+# A model that finds nothing gives nearly equal probabilities, against whose spread any rounding would look large.
+_MIN_SPREAD = 0.01
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     """The root mean square difference, over the standard deviation of what is expected."""
     if found.shape != expected.shape or not np.isfinite(found).all():
         return float("inf")
-    return float(np.sqrt(np.mean(np.square(found - expected))) / max(float(expected.std()), 1e-6))
+    return float(np.sqrt(np.mean(np.square(found - expected))) / max(float(expected.std()), _MIN_SPREAD))
 
 
 def allowed_error(bundle: Bundle, precision: str) -> float:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from supermarket.runtime.backends import runner_class
+from supermarket.runtime.backends import Runner
 from supermarket.runtime.bundles.bundle import Bundle
 from supermarket.runtime.bundles.precision import default_threads
 from supermarket.runtime.bundles.predictor import predictor_on
 from supermarket.runtime.bundles.reference import Reference, raw_outputs
 from supermarket.runtime.bundles.runner_pool import RunnerPool
+from supermarket.runtime.tasks import TASKS
 from supermarket.support.memory import keep_freed_memory
 
 _TIMED_RUNS = 9
@@ -31,16 +32,20 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class Trial:
+    """A bundle to run with a back end's ``runner``, on ``batches`` of RGB bytes and on whole ``photos``."""
+
     bundle: Bundle
-    backend: str
+    runner: type[Runner]
     precision: str
     device: str
     batches: list[np.ndarray]
     photos: list[Path]
 
     def run(self) -> TrialResult:
-        runner = RunnerPool(runner_class(self.backend), self.bundle, self.precision, self.device, default_threads())
-        usual, seconds = Reference.of(self.bundle).pixels, []
+        """Return the outputs and results, and the best time of the network on a photo of the usual size."""
+        runner = RunnerPool(self.runner, self.bundle, self.precision, self.device, default_threads())
+        usual = Reference.of(self.bundle).pixels
+        seconds = []
         for _ in range(_TIMED_RUNS):
             started = time.perf_counter()
             runner(usual)
@@ -49,7 +54,15 @@ class Trial:
         return TrialResult(outputs, list(replace(predictor_on(runner), tile=0).map(self.photos)), 1000 * min(seconds))
 
 
-if __name__ == "__main__":
+def _run_from_file(exchange: Path) -> None:
+    """Replace the file, which has the caller's ``sys.path`` and then a task and a trial, with the trial's result."""
     keep_freed_memory()
-    exchange = Path(sys.argv[1])
-    exchange.write_bytes(pickle.dumps(pickle.loads(exchange.read_bytes()).run()))
+    with exchange.open("rb") as file:
+        sys.path[:] = pickle.load(file)
+        task, trial = pickle.load(file)
+    TASKS.register(task)
+    exchange.write_bytes(pickle.dumps(trial.run()))
+
+
+if __name__ == "__main__":
+    _run_from_file(Path(sys.argv[1]))

@@ -1,11 +1,5 @@
-"""From a YOLOv5 head's logits to boxes.
+"""Choosing a photo's boxes from a detector's candidates, by score and by NMS."""
 
-A head gives one row per cell and anchor: ``x, y, width, height, objectness`` and a logit per class.
-Rows are ordered by level, cell row, cell column and anchor.
-"""
-
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar, NamedTuple
@@ -17,8 +11,8 @@ from supermarket.runtime.predictors.detections import Detections
 from supermarket.runtime.processing.letterbox import Letterbox
 from supermarket.runtime.processing.nms import METHODS, area, nms
 
-OBJECTNESS = 4
-_MIN_CANDIDATES = 30_000
+# NMS looks at this many of the best candidates, or at ten times `max_boxes` if that is more.
+MIN_CANDIDATES = 30_000
 
 
 @dataclass(frozen=True)
@@ -47,65 +41,20 @@ class BoxFilter:
 
     @classmethod
     def for_scoring(cls, max_boxes_per_photo: int) -> "BoxFilter":
-        """The protocol of published figures, with its cap of 300 boxes raised for crowded photos."""
+        """Return the filter of published figures, with its cap of 300 boxes raised for crowded photos."""
         return cls(conf=0.001, iou=0.6, max_boxes=max(300, 3 * max_boxes_per_photo), per_class=True)
 
     @property
     def by_class(self) -> bool:
+        """Whether boxes compete only with those of their own class."""
         return self.per_class or self.class_aware
-
-    @property
-    def min_objectness_logit(self) -> float:
-        """A score is objectness times class probability, so rows below this need no decoding."""
-        conf = min(max(self.conf, 1e-9), 1 - 1e-9)
-        return math.log(conf / (1 - conf))
 
 
 class Candidates(NamedTuple):
-    """Decoded rows: boxes in the network input's pixels, and a score per row and class."""
+    """``(n, 4)`` boxes as ``x0, y0, x1, y1`` in the network input's pixels, and their ``(n, classes)`` scores."""
 
     boxes: np.ndarray
     scores: np.ndarray
-
-
-def decode(
-    logits: np.ndarray,
-    rows: np.ndarray,
-    input_wh: tuple[int, int],
-    anchors_wh: np.ndarray,
-    strides: Sequence[int],
-) -> Candidates:
-    """Decode the ``logits`` of the head's ``rows``. ``anchors_wh`` is ``(levels, anchors, 2)``, in pixels."""
-    level_strides = np.asarray(strides)
-    columns = input_wh[0] // level_strides
-    level_sizes = columns * (input_wh[1] // level_strides) * anchors_wh.shape[1]
-    level_ends = level_sizes.cumsum()
-    level = np.searchsorted(level_ends, rows, side="right")
-    cell, anchor = np.divmod(rows - (level_ends - level_sizes)[level], anchors_wh.shape[1])
-    cell_xy = np.stack(np.divmod(cell, columns[level])[::-1], axis=1)
-
-    with np.errstate(over="ignore"):
-        values = 1 / (1 + np.exp(-logits))
-    centre = (values[:, :2] * 2 - 0.5 + cell_xy) * level_strides[level, None]
-    half_size = (values[:, 2:4] * 2) ** 2 * anchors_wh[level, anchor] / 2
-    boxes = np.hstack([centre - half_size, centre + half_size])
-    return Candidates(boxes, values[:, OBJECTNESS + 1 :] * values[:, OBJECTNESS, None])
-
-
-def decode_levels(
-    levels: Sequence[np.ndarray], anchors_wh: np.ndarray, strides: Sequence[int], box_filter: BoxFilter
-) -> Candidates:
-    """One image's ``(anchors * row, height, width)`` logits by level. Only rows whose objectness passes are read."""
-    logits, rows, start, anchors = [], [], 0, anchors_wh.shape[1]
-    for level in levels:
-        by_anchor = level.reshape(anchors, -1, level.shape[1] * level.shape[2])
-        passing = np.flatnonzero(box_filter.min_objectness_logit <= by_anchor[:, OBJECTNESS].T)
-        cell, anchor = np.divmod(passing, anchors)
-        logits.append(by_anchor[anchor, :, cell])
-        rows.append(start + passing)
-        start += anchors * by_anchor.shape[2]
-    input_wh = (levels[0].shape[2] * strides[0], levels[0].shape[1] * strides[0])
-    return decode(np.concatenate(logits), np.concatenate(rows), input_wh, anchors_wh, strides)
 
 
 def select(
@@ -120,7 +69,7 @@ def select(
         rows = np.flatnonzero((candidates.scores.max(axis=1) >= box_filter.conf) & on_photo)
         class_ids = candidates.scores[rows].argmax(axis=1)
     scores = candidates.scores[rows, class_ids]
-    max_candidates = max(_MIN_CANDIDATES, 10 * box_filter.max_boxes)
+    max_candidates = max(MIN_CANDIDATES, 10 * box_filter.max_boxes)
     order = np.argsort(-scores)[:max_candidates]
     # One box more than the cap tells whether the cap cut anything.
     groups = class_ids[order] if box_filter.by_class else None

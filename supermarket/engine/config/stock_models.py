@@ -1,0 +1,94 @@
+"""The ``model`` of an mmdet or mmseg config, as one of this package's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import supermarket.compat  # noqa: F401
+from supermarket.errors import UserError
+from supermarket.support.plugins import imported
+
+
+@dataclass(frozen=True)
+class _Library:
+    wrapper: str
+    head: str
+    # The class whose way to train and predict the wrapper repeats, and what such a model is called.
+    plain_class: str
+    plain_name: str
+    parts: tuple[str, ...]
+
+
+LIBRARIES = {
+    "mmdet": _Library(
+        wrapper="MMDetDetector",
+        head="bbox_head",
+        plain_class="mmdet.models.detectors.single_stage:SingleStageDetector",
+        plain_name="single-stage detector with a dense head, such as RTMDet, FCOS or RetinaNet",
+        parts=("backbone", "neck", "bbox_head", "train_cfg", "test_cfg", "init_cfg"),
+    ),
+    "mmseg": _Library(
+        wrapper="MMSegSegmentor",
+        head="decode_head",
+        plain_class="mmseg.models.segmentors.encoder_decoder:EncoderDecoder",
+        plain_name="plain EncoderDecoder, such as SegFormer or DeepLabV3+",
+        parts=("backbone", "neck", "decode_head", "auxiliary_head", "train_cfg", "init_cfg"),
+    ),
+}
+_COMPUTING_METHODS = ("extract_feat", "loss", "predict")
+
+
+def wrapped_model(model: Mapping[str, Any], library_name: str, stock_model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the config of the ``MMDetDetector`` or ``MMSegSegmentor`` that has the parts of a library's ``model``.
+
+    ``stock_model`` is that config before the user's changes. Raises a ``UserError`` that names a type of model which
+    does more than pass an image through its parts.
+    """
+    library = LIBRARIES[library_name]
+    _require_plain(model, library_name)
+    wrapped = {"type": library.wrapper, **_preprocessing(model.get("data_preprocessor") or {})}
+    wrapped |= {part: _without_sync_norms(model[part]) for part in library.parts if model.get(part) is not None}
+
+    head = wrapped[library.head]
+    if head.get("num_classes") == stock_model.get(library.head, {}).get("num_classes"):
+        head["num_classes"] = None  # COCO's or Cityscapes', and not the user's.
+    if "test_cfg" in wrapped:
+        wrapped["test_cfg"].pop("nms", None)
+    # mmseg's older way to name pretrained weights.
+    is_turned_off = "init_cfg" in wrapped["backbone"] and wrapped["backbone"]["init_cfg"] is None
+    if model.get("pretrained") and not is_turned_off:
+        wrapped["backbone"].setdefault("init_cfg", {"type": "Pretrained", "checkpoint": model["pretrained"]})
+    return wrapped
+
+
+def _require_plain(model: Mapping[str, Any], library_name: str) -> None:
+    library = LIBRARIES[library_name]
+    name = model.get("type")
+    kind = import_module(f"{library_name}.registry").MODELS.get(str(name))
+    plain = imported(library.plain_class)
+    is_plain = isinstance(kind, type) and all(
+        getattr(kind, method, None) is getattr(plain, method) for method in _COMPUTING_METHODS
+    )
+    if not is_plain or library.head not in model:
+        raise UserError(f"{library_name}'s {name} cannot be used here. The model must be a {library.plain_name}.")
+
+
+def _preprocessing(stock: Mapping[str, Any]) -> dict[str, Any]:
+    """The library states its mean and deviation in the network's channel order, and this package in RGB."""
+    mean = list(stock.get("mean") or (0, 0, 0))
+    std = list(stock.get("std") or (1, 1, 1))
+    takes_bgr = not (stock.get("bgr_to_rgb") or stock.get("rgb_to_bgr"))
+    if takes_bgr:
+        mean.reverse()
+        std.reverse()
+    return {"data_preprocessor": {"type": "ImagePreprocessor", "mean": mean, "std": std}, "bgr_input": takes_bgr}
+
+
+def _without_sync_norms(config: Any) -> Any:
+    """A copy with plain BatchNorm, since SyncBN runs only on several GPUs. The Runner's ``sync_bn`` brings it back."""
+    if isinstance(config, Mapping):
+        return {key: _without_sync_norms(value) for key, value in config.items()}
+    if isinstance(config, list | tuple):
+        return type(config)(map(_without_sync_norms, config))
+    return "BN" if isinstance(config, str) and config == "SyncBN" else config
