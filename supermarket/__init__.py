@@ -29,11 +29,29 @@ def load(
     class_aware: bool | None = None,
     classes: Sequence[str] | None = None,
 ) -> DetectionPredictor | SegmentationPredictor:
-    """Open a checkpoint, an official YOLOv5 ``.pt`` file or a bundle. Call the result with a path or a BGR array.
+    """Open a checkpoint, an official YOLOv5 ``.pt`` file or a bundle's folder, and return its predictor.
 
-    Settings left as ``None`` take the model's own values. ``precision`` and ``threads`` are a bundle's, and those
-    from ``conf`` on a detector's. Panoramas and photos of tiny products are cut into tiles, unless ``tile`` is 0 or
-    gives their size.
+    Call the predictor with a photo. Loading and predicting leave the settings of the calling program as they are.
+    An argument that is left as ``None`` takes the model's own value.
+
+    Args:
+        model: The path of the file or folder.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        img_size: The longer side, in pixels, at which the model sees a photo.
+        tta: Whether to add a mirrored pass, and for a segmentor two more scales.
+        tile: The side in pixels of the tiles that photos are cut into, or 0 for none. By default, only panoramas
+            and photos of tiny products are cut.
+        precision: For a bundle, "float32", "float16" or "bfloat16". "auto" takes the fastest that is right here.
+        threads: For a bundle, how many threads its back end computes on.
+        conf: For a detector, as all that follow, the lowest score of a box that is kept, from 0 to 1.
+        iou: The overlap of two boxes, from 0 to 1, above which the weaker one goes.
+        max_boxes: The most boxes that are kept in a photo.
+        nms: How overlapping boxes are suppressed: "standard", "diou" or "cluster".
+        class_aware: Whether boxes compete only within their class.
+        classes: The names of the only products to keep.
+
+    Raises:
+        UserError: If the model cannot be opened, or an argument does not suit it.
     """
     from supermarket.errors import UserError
     from supermarket.formats.paths import absolute

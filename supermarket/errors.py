@@ -9,7 +9,9 @@ class UserError(Exception):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest of ``known``, or nothing if none is near."""
+    """A sentence to append to a message, which suggests the nearest of ``known``, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
-    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    if not nearest:
+        return ""
+    return f" Did you mean {by_folded[nearest[0]]!r}?"

@@ -6,6 +6,7 @@ import mmdet.registry
 import mmengine.registry
 import mmseg.registry
 from mmengine.registry import Registry, build_from_cfg
+from typing_extensions import override
 
 import supermarket.compat.upstream  # noqa: F401
 
@@ -13,26 +14,33 @@ SCOPE = "supermarket"
 
 
 def _child(parent: Registry, location: str) -> Registry:
+    """Our own registry below ``parent``, which imports the module ``location`` when it is first asked for a name."""
     return Registry(parent.name, parent=parent, scope=SCOPE, locations=[f"supermarket.{location}"])
 
 
 class _Models(Registry):
-    """Imports the model zoos only for a name that is not yet registered."""
+    """The registry of models, which imports the model zoos only for a name that is not yet registered."""
 
+    @override
     def build(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
-        # mmengine's own imports all of distributed training, which only a list of parts has any use for.
-        return (self.build_func if isinstance(cfg, list) else build_from_cfg)(cfg, self, *args, **kwargs)
+        if isinstance(cfg, list):
+            return self.build_func(cfg, self, *args, **kwargs)
+        # `build_func` imports all of distributed training, which only a list of parts has any use for.
+        return build_from_cfg(cfg, self, *args, **kwargs)
 
+    @override
     def get(self, key: str) -> Any:
         scope, name = self.split_scope_key(key)
         if scope in self.root.children and name in self.root.children[scope].module_dict:
             return self.root.children[scope].module_dict[name]
-        if (found := super().get(key)) is None:
-            import_model_zoos()
-        return found or super().get(key)
+        if (found := super().get(key)) is not None:
+            return found
+        import_model_zoos()
+        return super().get(key)
 
 
 def import_model_zoos() -> None:
+    """Import and so register every model of mmdet and mmseg. The first call may take seconds."""
     for registry in (mmdet.registry.MODELS, mmseg.registry.MODELS):
         registry.import_from_location()
 

@@ -21,10 +21,20 @@ _COMMANDS = {
     "benchmark": benchmark,
     "data": data,
 }
+_HOW_TO_CARRY_ON = {
+    "train": " Carry on with --resume.",
+    "compress": " The same command carries on.",
+    "tune": " The same command carries on.",
+}
 _HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in ``argv``, by default the program's arguments, and return its exit code.
+
+    The code is 0 for success, 1 after an error that was printed, and 130 after Ctrl-C. The whole process is tuned for
+    the command, and stays so.
+    """
     parser = argparse.ArgumentParser(
         prog="supermarket", description="From labelled shelf photos to small, fast models."
     )
@@ -51,11 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"mmengine brought OpenCV's desktop build, which cannot load here ({error}). Run: {_HEADLESS_OPENCV}"
         )
     except KeyboardInterrupt:
-        way_on = {
-            "train": " Carry on with --resume.",
-            **dict.fromkeys(("compress", "tune"), " The same command carries on."),
-        }
-        print("Interrupted." + way_on.get(arguments.command, ""), file=sys.stderr)
+        print("Interrupted." + _HOW_TO_CARRY_ON.get(arguments.command, ""), file=sys.stderr)
         return 130
     return 0
 

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket benchmark`` to its parser."""
     parser.add_argument("model", help=MODEL_HELP)
     parser.add_argument("sources", nargs="*", metavar="source", help="photos; default: a blank 1920x1080 frame")
     parser.add_argument("--runs", type=int, default=100, metavar="N", help="timed runs of each kind (100)")
@@ -20,12 +21,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Time the model on the photos, print the figures, and write them to ``--out`` if it is given."""
     from supermarket.formats.paths import absolute
     from supermarket.output import claim
     from supermarket.runtime.sources.finding import find_sources, is_video
     from supermarket.support.files import write_json
 
-    sources, model = find_sources(arguments.sources), absolute(arguments.model)
+    sources = find_sources(arguments.sources)
+    model = absolute(arguments.model)
     photos = [source for source in sources if isinstance(source, Path) and not is_video(source)]
     if arguments.runs < 1 or (sources and not photos):
         raise UserError("benchmark needs --runs of 1 or more, and photos as its sources.")
@@ -52,11 +55,14 @@ def _measure(arguments: Namespace, model: Path, photos: list[Path]) -> dict[str,
     if not photos:
         logger.info("No photos given: timing a blank frame, which takes no decoding and has no boxes to suppress.")
     predictor, _ = open_model(arguments)
-    figures = time_predictor(predictor, [*photos] or [np.zeros((1080, 1920, 3), np.uint8)], arguments.runs)
-    figures["size_mb"] = (Bundle.read(model).size_bytes if is_bundle(model) else model.stat().st_size) / 1e6
+    blank_frame = np.zeros((1080, 1920, 3), np.uint8)
+    figures = time_predictor(predictor, list(photos) or [blank_frame], arguments.runs)
+    size_bytes = Bundle.read(model).size_bytes if is_bundle(model) else model.stat().st_size
+    figures["size_mb"] = size_bytes / 1e6
+    width, height = figures["input_wh"]
     rows = {
         "Runs on": figures["runs_on"],
-        "Network": "{:.1f} ms at {}x{}".format(figures["network_ms"], *figures["input_wh"]),
+        "Network": f"{figures['network_ms']:.1f} ms at {width}x{height}",
         "Latency": ", ".join(f"{rank} {value:.1f} ms" for rank, value in figures["latency_ms"].items()),
         "Throughput": f"{figures['photos_per_second']:.1f} photos a second",
         "Peak memory": f"{figures['peak_memory_mb']:.0f} MB" if figures["peak_memory_mb"] else "not known",

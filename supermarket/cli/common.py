@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from supermarket import load
@@ -11,6 +12,7 @@ DATA_HELP = "a data.yaml, a COCO JSON file, or a folder of labelled photos"
 
 
 def add_shared_arguments(parser: ArgumentParser) -> None:
+    """Add ``--img-size``, ``--device`` and ``--cfg-options``, which every command with a model takes."""
     parser.add_argument("--img-size", type=int, metavar="N", help="the longer side, in pixels, that the model sees")
     parser.add_argument("--device", metavar="D", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument(
@@ -19,6 +21,7 @@ def add_shared_arguments(parser: ArgumentParser) -> None:
 
 
 def add_inference_arguments(parser: ArgumentParser) -> None:
+    """Add the options of the commands that predict, which ``open_model`` reads."""
     parser.add_argument("--tta", action="store_true", help="add a mirrored pass, and for a segmentor two more scales")
     parser.add_argument(
         "--tile", type=int, metavar="N", help="cut photos into tiles of N pixels, 0 for none; default: as needed"
@@ -30,7 +33,10 @@ def add_inference_arguments(parser: ArgumentParser) -> None:
 
 
 def open_model(arguments: Namespace, **more: Any) -> tuple[Any, str | None]:
-    """The predictor that the arguments ask for, and the data that they or their config name."""
+    """The predictor that the arguments ask for, and the path of the data that they or their config name.
+
+    ``more`` is passed on to ``supermarket.load``.
+    """
     settings = {name: vars(arguments).get(name) for name in ("data", "img_size", "device")}
     if arguments.cfg_options or vars(arguments).get("config"):  # Only these need mmengine.
         from supermarket.engine.config.files import inference_settings
@@ -38,4 +44,24 @@ def open_model(arguments: Namespace, **more: Any) -> tuple[Any, str | None]:
         settings = inference_settings(vars(arguments).get("config"), arguments.cfg_options, settings)
     flags = {name: getattr(arguments, name) for name in ("tta", "tile", "nms", "precision", "threads")}
     device = settings["device"] or "auto"
-    return load(arguments.model, device=device, img_size=settings["img_size"], **flags, **more), settings["data"]
+    predictor = load(arguments.model, device=device, img_size=settings["img_size"], **flags, **more)
+    return predictor, settings["data"]
+
+
+def given(source: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The values that ``source``, a config or the ``vars`` of the arguments, has for ``keys``, unless ``None``."""
+    return {key: source[key] for key in keys if source.get(key) is not None}
+
+
+def config_options(arguments: Namespace, flags: Iterable[str]) -> dict[str, Any]:
+    """The config keys and values of ``--cfg-options``, and of those ``flags`` that are given, which beat them."""
+    from supermarket.engine.config.files import parse_options
+
+    return parse_options(arguments.cfg_options) | given(vars(arguments), flags)
+
+
+def add_action(actions: Any, action: Callable[[Namespace], None]) -> ArgumentParser:
+    """Add a parser, to what ``add_subparsers`` gave, that has the name and docstring of ``action`` and runs it."""
+    parser = actions.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
+    parser.set_defaults(run=action)
+    return parser

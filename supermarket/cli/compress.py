@@ -2,12 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 
-from supermarket.cli.common import CHECKPOINT_HELP, DATA_HELP, add_shared_arguments
+from supermarket.cli.common import CHECKPOINT_HELP, DATA_HELP, add_shared_arguments, config_options
 
 _CONFIG_KEYS = ("data", "teacher", "epochs", "img_size", "batch_size", "seed", "device")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket compress`` to its parser."""
     parser.add_argument("config", help="such as configs/compress/yolov5_prune_qat_distill.py")
     parser.add_argument("checkpoint", help=CHECKPOINT_HELP)
     parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/CONFIG_NAME")
@@ -21,8 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Run the config's chain of stages on the checkpoint, or carry on an interrupted one."""
     from supermarket.chain import compress
-    from supermarket.engine.config.files import parse_options
 
-    flags = {key: getattr(arguments, key) for key in _CONFIG_KEYS if getattr(arguments, key) is not None}
-    compress(arguments.config, arguments.checkpoint, arguments.work_dir, parse_options(arguments.cfg_options) | flags)
+    compress(arguments.config, arguments.checkpoint, arguments.work_dir, config_options(arguments, _CONFIG_KEYS))

@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-from supermarket.cli.common import DATA_HELP
+from supermarket.cli.common import DATA_HELP, add_action
 from supermarket.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -18,49 +18,63 @@ def _count(text: str) -> int:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket data`` to its parser."""
     actions = parser.add_subparsers(dest="action", required=True)
-    parsers = {}
-    for action in (check, convert, split, browse, anchors, demo):
-        parsers[action] = actions.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
-        parsers[action].set_defaults(run=action)
-        if action is not demo:
-            parsers[action].add_argument("path", help=DATA_HELP)
-    for action in (check, browse):
-        parsers[action].add_argument(
-            "--out", type=Path, metavar="DIR", help=f"default: work_dirs/data_{action.__name__}/NAME"
-        )
-    for action in (convert, split, demo):
-        parsers[action].add_argument("--out", type=Path, metavar="DIR", required=True, help="a new or empty folder")
-    for action in (convert, split):
-        parsers[action].add_argument(
-            "--to", choices=_FORMATS, type=str.lower, required=action is convert, help="the format to write"
-        )
-        parsers[action].add_argument("--link", action="store_true", help="link to the photos instead of copying them")
-    for action in (split, demo):
-        parsers[action].add_argument("--seed", type=_count, default=0, metavar="N")
-    for action in (browse, anchors):
-        parsers[action].add_argument("--img-size", type=int, default=640, metavar="N", help="the training size (640)")
-    parsers[split].add_argument("--val", type=float, default=0.2, metavar="X", help="the share for validation (0.2)")
-    parsers[split].add_argument("--test", type=float, default=0.0, metavar="X", help="the share for a test split (0)")
-    parsers[split].add_argument(
-        "--allow-similar", action="store_true", help="tell copies by name and bytes, not by looks"
-    )
-    parsers[browse].add_argument("--count", type=_count, default=16, metavar="N", help="photos of each split (16)")
-    parsers[browse].add_argument("--batches", type=_count, default=2, metavar="N", help="augmented batches (2)")
-    parsers[browse].add_argument(
-        "--config", default="configs/yolov5s_supermarket.py", help="whose augmentation to show"
-    )
-    parsers[browse].add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
-    parsers[anchors].add_argument("--anchor-t", type=float, default=4.0, metavar="X", help="the matching factor (4)")
-    parsers[demo].add_argument("--train-photos", type=_count, default=400, metavar="N")
-    parsers[demo].add_argument("--val-photos", type=_count, default=60, metavar="N")
-    parsers[demo].add_argument("--products", type=_count, default=24, metavar="N", help="how many are stocked (24)")
-    parsers[demo].add_argument(
-        "--launched", type=_count, default=0, metavar="N", help="the last N fill 30%% of the shelf"
-    )
+    _add_check_arguments(add_action(actions, check))
+    _add_convert_arguments(add_action(actions, convert))
+    _add_split_arguments(add_action(actions, split))
+    _add_browse_arguments(add_action(actions, browse))
+    _add_anchors_arguments(add_action(actions, anchors))
+    _add_demo_arguments(add_action(actions, demo))
+
+
+def _add_check_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=DATA_HELP)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: work_dirs/data_check/NAME")
+
+
+def _add_convert_arguments(parser: ArgumentParser, needs_format: bool = True) -> None:
+    parser.add_argument("path", help=DATA_HELP)
+    parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="a new or empty folder")
+    parser.add_argument("--to", choices=_FORMATS, type=str.lower, required=needs_format, help="the format to write")
+    parser.add_argument("--link", action="store_true", help="link to the photos instead of copying them")
+
+
+def _add_split_arguments(parser: ArgumentParser) -> None:
+    _add_convert_arguments(parser, needs_format=False)
+    parser.add_argument("--seed", type=_count, default=0, metavar="N")
+    parser.add_argument("--val", type=float, default=0.2, metavar="X", help="the share for validation (0.2)")
+    parser.add_argument("--test", type=float, default=0.0, metavar="X", help="the share for a test split (0)")
+    parser.add_argument("--allow-similar", action="store_true", help="tell copies by name and bytes, not by looks")
+
+
+def _add_browse_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=DATA_HELP)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: work_dirs/data_browse/NAME")
+    parser.add_argument("--img-size", type=int, default=640, metavar="N", help="the training size (640)")
+    parser.add_argument("--count", type=_count, default=16, metavar="N", help="photos of each split (16)")
+    parser.add_argument("--batches", type=_count, default=2, metavar="N", help="augmented batches (2)")
+    parser.add_argument("--config", default="configs/yolov5s_supermarket.py", help="whose augmentation to show")
+    parser.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
+
+
+def _add_anchors_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", help=DATA_HELP)
+    parser.add_argument("--img-size", type=int, default=640, metavar="N", help="the training size (640)")
+    parser.add_argument("--anchor-t", type=float, default=4.0, metavar="X", help="the matching factor (4)")
+
+
+def _add_demo_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="a new or empty folder")
+    parser.add_argument("--seed", type=_count, default=0, metavar="N")
+    parser.add_argument("--train-photos", type=_count, default=400, metavar="N")
+    parser.add_argument("--val-photos", type=_count, default=60, metavar="N")
+    parser.add_argument("--products", type=_count, default=24, metavar="N", help="how many are stocked (24)")
+    parser.add_argument("--launched", type=_count, default=0, metavar="N", help="the last N fill 30%% of the shelf")
 
 
 def run(arguments: Namespace) -> None:
+    """Run the chosen action, such as ``check``."""
     arguments.run(arguments)
 
 
@@ -118,7 +132,8 @@ def browse(arguments: Namespace) -> None:
     batch_pictures = {f"batch_{number}.jpg" for number in range(arguments.batches)}
     batch_pictures.update(path.name for path in out.glob("batch_[0-9]*.jpg"))
     with report_folder(out, "browse", [*SPLITS, *sorted(batch_pictures)], dataset) as scratch:
-        photos, batches = draw_labels(dataset, arguments.count, scratch), 0
+        photos = draw_labels(dataset, arguments.count, scratch)
+        batches = 0
         if arguments.batches and "train" in dataset.split_names and dataset.split("train").box_count:
             from supermarket.engine.browsing import draw_batches
             from supermarket.engine.config.files import load_config, merge_options, parse_options
@@ -139,7 +154,8 @@ def anchors(arguments: Namespace) -> None:
     from supermarket.runtime.predictors.base import check_img_size
 
     anchor_t = AnchorAssigner(arguments.anchor_t).anchor_t
-    sizes = scaled_box_sizes(read_split(arguments.path, "train").records, check_img_size(arguments.img_size))
+    records = read_split(arguments.path, "train").records
+    sizes = scaled_box_sizes(records, check_img_size(arguments.img_size))
     clustered = cluster_anchors(sizes, levels=3, per_level=3)
     logger.info(
         "Best possible recall of %d training boxes at %d px with anchor_t %g:", len(sizes), arguments.img_size, anchor_t

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket monitor`` to its parser."""
     parser.add_argument("settings", metavar="FILE.yaml", help="see docs/store.md")
     parser.add_argument("--once", action="store_true", help="go through the folders' new photos, and end")
     parser.add_argument(
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Watch until SIGINT or SIGTERM, or do what a flag asks for, and print the history's summary as JSON."""
     import json
     import signal
     import threading
@@ -21,16 +23,19 @@ def run(arguments: Namespace) -> None:
     from supermarket.monitor.service import monitor, repair, summary_of
     from supermarket.monitor.settings import read_settings
 
-    settings, stop = read_settings(arguments.settings), threading.Event()
+    settings = read_settings(arguments.settings)
     if arguments.repair:
         repair(settings)
         return
     if arguments.status:
         print(json.dumps(summary_of(settings), indent=2))
         return
-    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    stop = threading.Event()
+    earlier_handlers = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        earlier_handlers[number] = signal.signal(number, lambda *_: stop.set())
     try:
         print(json.dumps(monitor(settings, stop, arguments.once, arguments.relearn), indent=2))
     finally:
-        for number, handler in handlers.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)

@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket test`` to its parser."""
     parser.add_argument("config", nargs="?", help="a config whose custom_imports, data, img_size and device apply")
     parser.add_argument("model", type=Path, help=MODEL_HELP)
     parser.add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: what the model was trained on")
@@ -21,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Score the model, and write its metrics as JSON with a folder of plots beside them."""
     from supermarket.evaluation.scoring import score
     from supermarket.formats.paths import absolute
     from supermarket.output import claim

@@ -2,38 +2,52 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from supermarket import load
-from supermarket.cli.common import DATA_HELP, MODEL_HELP
+from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_action
 from supermarket.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of ``supermarket versions`` to its parser."""
     actions = parser.add_subparsers(dest="action", required=True)
-    parsers = {}
-    for action in (add, promote, rollback, fetch, show, trace, log):
-        parsers[action] = actions.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
-        parsers[action].set_defaults(run=action)
-        if action not in (trace, log):
-            parsers[action].add_argument("name", help="of the model, such as shelf")
-    for action in (add, trace):
-        parsers[action].add_argument("model", help=MODEL_HELP)
-    parsers[promote].add_argument("model", help="a version's number, or a checkpoint or bundle to add first")
-    parsers[promote].add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: the candidate's own")
-    parsers[promote].add_argument("--split", default="val", help="train, val (default), test or all")
-    parsers[promote].add_argument("--retired", nargs="+", default=[], metavar="CLASS", help="that it may lack")
-    parsers[fetch].add_argument("number", type=int, nargs="?", help="default: the current version")
-    for action in (promote, rollback, fetch):
-        parsers[action].add_argument(
-            "--to", type=_absolute, metavar="PATH", required=action is fetch, help="where the model is put"
-        )
-    parsers[log].add_argument("work_dir")
+
+    adding = _add_action_on_name(actions, add)
+    adding.add_argument("model", help=MODEL_HELP)
+
+    promoting = _add_action_on_name(actions, promote)
+    promoting.add_argument("model", help="a version's number, or a checkpoint or bundle to add first")
+    promoting.add_argument("--data", metavar="PATH", help=f"{DATA_HELP}; default: the candidate's own")
+    promoting.add_argument("--split", default="val", help="train, val (default), test or all")
+    promoting.add_argument("--retired", nargs="+", default=[], metavar="CLASS", help="that it may lack")
+    _add_destination(promoting, required=False)
+
+    rolling_back = _add_action_on_name(actions, rollback)
+    _add_destination(rolling_back, required=False)
+
+    fetching = _add_action_on_name(actions, fetch)
+    fetching.add_argument("number", type=int, nargs="?", help="default: the current version")
+    _add_destination(fetching, required=True)
+
+    _add_action_on_name(actions, show)
+    add_action(actions, trace).add_argument("model", help=MODEL_HELP)
+    add_action(actions, log).add_argument("work_dir")
+
+
+def _add_action_on_name(actions: Any, action: Callable[[Namespace], None]) -> ArgumentParser:
+    parser = add_action(actions, action)
+    parser.add_argument("name", help="of the model, such as shelf")
+    return parser
+
+
+def _add_destination(parser: ArgumentParser, required: bool) -> None:
+    parser.add_argument("--to", type=_absolute, metavar="PATH", required=required, help="where the model is put")
 
 
 def _absolute(path: str) -> Path:
@@ -43,6 +57,7 @@ def _absolute(path: str) -> Path:
 
 
 def run(arguments: Namespace) -> None:
+    """Run the chosen action, such as ``promote``."""
     arguments.run(arguments)
 
 
@@ -64,7 +79,8 @@ def add(arguments: Namespace) -> None:
 def promote(arguments: Namespace) -> None:
     """Make a version current, if it scores no lower than the current one on the same data."""
     with _versions(arguments) as versions:
-        number = int(arguments.model) if arguments.model.isdecimal() else versions.add(_absolute(arguments.model))
+        is_number = arguments.model.isdecimal()
+        number = int(arguments.model) if is_number else versions.add(_absolute(arguments.model))
         versions.promote(number, arguments.data, arguments.split, arguments.retired, arguments.to)
 
 
@@ -83,7 +99,8 @@ def fetch(arguments: Namespace) -> None:
 def show(arguments: Namespace) -> None:
     """List the versions, with their runs and latest scores."""
     with _versions(arguments) as versions:
-        found, current = versions.all(), versions.current()
+        found = versions.all()
+        current = versions.current()
     for number, version in found.items():
         parts = [
             version.tags["kind"],
@@ -104,7 +121,10 @@ def trace(arguments: Namespace) -> None:
         logger.info("%s: %s", name, value or "unknown")
     with opened_store() as store:
         found = store.run_tagged(model.origin["run"])
-    logger.info("MLflow run: %s", f"{found.info.run_id} ({found.info.run_name})" if found else f"not in {store_name()}")
+    if found:
+        logger.info("MLflow run: %s (%s)", found.info.run_id, found.info.run_name)
+    else:
+        logger.info("MLflow run: not in %s", store_name())
 
 
 def log(arguments: Namespace) -> None:

@@ -17,6 +17,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from typing_extensions import override
+
 _HEAVY_PACKAGES = (
     "mmcv.cnn.",
     "mmcv.ops.",
@@ -63,6 +65,7 @@ class _HollowImporter(MetaPathFinder, Loader):
     def __init__(self) -> None:
         self.packages: list[str] = []
 
+    @override
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not f"{name}.".startswith(_HEAVY_PACKAGES):
             return None
@@ -72,9 +75,11 @@ class _HollowImporter(MetaPathFinder, Loader):
         spec.loader = self
         return spec
 
+    @override
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _HollowPackage(spec.name)
 
+    @override
     def exec_module(self, module: ModuleType) -> None:
         self.packages.append(module.__name__)
 
@@ -89,15 +94,18 @@ class _KeptModules(MetaPathFinder, Loader):
     def __init__(self, modules: dict[str, ModuleType]) -> None:
         self._modules = modules
 
+    @override
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._modules:
             return None
         own_spec = self._modules[name].__spec__
         return ModuleSpec(name, self, origin=self._modules[name].__file__, loader_state=own_spec)
 
+    @override
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return self._modules.pop(spec.name)
 
+    @override
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__spec__ = module.__spec__.loader_state

@@ -46,12 +46,14 @@ def _import_mmrazor() -> None:
 
 @contextmanager
 def tracing_channels() -> Iterator[None]:
-    """mmrazor's channel tracer logs a line for each activation, and touches every deprecated name in PyTorch.
+    """Within the block, mmrazor's channel tracer runs quietly and has room to recurse.
 
-    It also recurses once for each channel of a layer.
+    It logs a line for each activation, touches every deprecated name in PyTorch, and recurses once for each channel of
+    a layer.
     """
     logger = MMLogger.get_current_instance()
-    level, limit = logger.level, sys.getrecursionlimit()
+    level = logger.level
+    limit = sys.getrecursionlimit()
     logger.setLevel(logging.WARNING)
     sys.setrecursionlimit(limit + _MAX_CHANNELS)
     try:

@@ -9,6 +9,8 @@ import torch
 
 # The setting is the whole process's, so two threads must not interleave changing and restoring it.
 _LOCK = threading.RLock()
+# The value of each switch that turns TF32 off.
+_OFF = {"fp32_precision": "ieee", "allow_tf32": False}
 
 
 @contextmanager
@@ -17,12 +19,14 @@ def without_tf32() -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
     # PyTorch 2.9 brought a new switch. The old one, and `cudnn.flags`, raise in a program that has used it.
     if hasattr(cudnn, "conv"):
-        owner, switch, off = cudnn.conv, "fp32_precision", "ieee"
+        owner = cudnn.conv
+        switch = "fp32_precision"
     else:
-        owner, switch, off = cudnn, "allow_tf32", False  # type: ignore[assignment]
+        owner = cudnn
+        switch = "allow_tf32"
     with _LOCK:
         before = getattr(owner, switch)
-        setattr(owner, switch, off)
+        setattr(owner, switch, _OFF[switch])
         try:
             yield
         finally:

@@ -9,7 +9,8 @@ from supermarket.compat.light_import import importing_only_what_is_named
 from supermarket.support.imports import undoing_import_effects
 from supermarket.support.process import is_command
 
-with undoing_import_effects(), importing_only_what_is_named() if is_command() else nullcontext():
+_way_of_importing = importing_only_what_is_named() if is_command() else nullcontext()
+with undoing_import_effects(), _way_of_importing:
     from mmcv.cnn import fuse_conv_bn
     from mmdet.models.backbones import ResNet as DetectionResNet
     from mmdet.models.detectors import BaseDetector

@@ -1,1 +1,1 @@
-"""Files, progress, messages, threads and memory: what every layer needs."""
+"""What every layer needs: files, progress, messages, threads, memory, and care of the host program's process."""

@@ -25,7 +25,10 @@ def guarding(folder: Path, guard: Guard) -> Iterator[None]:
 
 def guard_of(path: Path) -> Guard | None:
     """The guard of the folder that ``path`` is or lies in, if it has one."""
-    return next((_guards[folder] for folder in (path, *path.parents) if folder in _guards), None)
+    for folder in (path, *path.parents):
+        if guard := _guards.get(folder):
+            return guard
+    return None
 
 
 @contextmanager
@@ -52,13 +55,14 @@ def remove(path: Path) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write ``value`` as indented UTF-8 JSON, whole or not at all."""
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     with replacing(path) as scratch:
-        scratch.write_text(
-            json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8", errors="backslashreplace"
-        )
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def sha256_of(path: Path) -> str:
+    """The SHA-256 of a file's bytes, as 64 hexadecimal digits."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(2**20):

@@ -16,11 +16,14 @@ _logger = logging.getLogger("supermarket")
 
 
 class _Console(logging.Handler):
+    """Prints warnings and errors to stderr, and other messages to stdout."""
+
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
         # tqdm moves its bar out of the line's way. A name that the terminal cannot show comes out escaped.
         encoding = stream.encoding or "utf-8"
-        tqdm.write(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        line = self.format(record).encode(encoding, "backslashreplace").decode(encoding)
+        tqdm.write(line, file=stream)
         stream.flush()
 
 
@@ -48,7 +51,9 @@ def _console_added() -> Iterator[None]:
         if _logger.level == logging.NOTSET:
             undo.callback(_logger.setLevel, logging.NOTSET)
             _logger.setLevel(_level_of_this_process())
-        handlers = _logger.handlers + logging.root.handlers if _logger.propagate else _logger.handlers
+        handlers = list(_logger.handlers)
+        if _logger.propagate:
+            handlers += logging.root.handlers
         if not any(map(_prints_progress, handlers)):
             console = _Console()
             undo.callback(_logger.removeHandler, console)
@@ -78,14 +83,17 @@ def start_log() -> None:
 
 
 def write_log_to(path: Path) -> None:
+    """Append the messages that ``start_log`` has held back, and all until ``end_log``, to the file at ``path``."""
     if not _logs():
         start_log()
-    _logs()[0].setTarget(_log_file(path))
-    _logs()[0].flush()
+    log = _logs()[0]
+    log.setTarget(_log_file(path))
+    log.flush()
 
 
 @contextmanager
 def copying_messages_to(path: Path) -> Iterator[None]:
+    """Within the block, each message is also appended to the file at ``path``."""
     file = _log_file(path)
     _logger.addHandler(file)
     try:
@@ -102,6 +110,7 @@ def _log_file(path: Path) -> logging.Handler:
 
 
 def end_log() -> None:
+    """Stop holding back or writing messages, and close the log's file."""
     for log in _logs():
         _logger.removeHandler(log)
         if log.target:

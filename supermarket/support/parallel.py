@@ -12,8 +12,10 @@ _MAX_WORKERS = 8
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def default_workers() -> int:
@@ -24,7 +26,10 @@ def default_workers() -> int:
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Generator[Result, None, None]:
-    """An ordered ``map`` that, unlike ``Executor.map``, runs only a few items ahead of its consumer."""
+    """``function``'s result for each item, in order, computed on ``threads`` threads or ``default_workers()``.
+
+    Unlike ``Executor.map``, it runs only a few items ahead of its consumer.
+    """
     threads = threads or default_workers()
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()

@@ -16,6 +16,7 @@ from PIL import Image, PngImagePlugin, TiffImagePlugin
 from supermarket.formats.images.jpeg import JPEG_START, ZEROED_STRETCH, decode_jpeg
 
 _WEBP_FIRST_CHUNK = 12
+_WEBP_CHUNK_HEADER = 8
 # More than an encoder adds to flush its last bits.
 _WEBP_TAIL_BYTES = 16
 
@@ -35,11 +36,12 @@ def _opencv_decodes(encoded: bytes) -> bool:
 
 
 def _webp_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
-    """After zeros the decoder is done too soon, and does not miss the last coded bytes."""
+    """Whether a WebP's pixels are partly zeroed. If so, its decoder ends too soon to miss the last coded bytes."""
     end = _WEBP_FIRST_CHUNK
-    while end + 8 <= len(encoded):
+    while end + _WEBP_CHUNK_HEADER <= len(encoded):
         name, size = struct.unpack_from("<4sI", encoded, end)
-        start, end = end + 8, end + 8 + size + size % 2
+        start = end + _WEBP_CHUNK_HEADER
+        end = start + size + size % 2  # Chunks are padded to an even size.
         if name in (b"VP8 ", b"VP8L") and ZEROED_STRETCH in encoded[start:end]:
             # Cut short, a sound file cannot be decoded.
             shorter = encoded[start : start + size - size % 2 - _WEBP_TAIL_BYTES]
@@ -49,7 +51,7 @@ def _webp_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
 
 
 def _heic_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
-    """HEVC's coding never gives three zeros in a row."""
+    """Whether a HEIC's pixels are partly zeroed. HEVC's coding never gives three zeros in a row."""
     import av  # Slow to import.
 
     try:
@@ -60,13 +62,15 @@ def _heic_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
 
 
 def _avif_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
-    """OpenCV's decoder checks how each tile ends, and Pillow's does not."""
+    """Whether an AVIF's pixels are partly zeroed. OpenCV's decoder checks how each tile ends; Pillow's does not."""
     return cv2.haveImageWriter(".avif") and not _opencv_decodes(encoded)
 
 
 def _tiff_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
+    """Whether a compressed TIFF has a strip or tile that is partly zeroed."""
     assert isinstance(image, TiffImagePlugin.TiffImageFile)
-    tags, compression = image.tag_v2, image.info["compression"]
+    tags = image.tag_v2
+    compression = image.info["compression"]
     starts = tags.get(TiffImagePlugin.STRIPOFFSETS) or tags.get(TiffImagePlugin.TILEOFFSETS, ())
     sizes = tags.get(TiffImagePlugin.STRIPBYTECOUNTS) or tags.get(TiffImagePlugin.TILEBYTECOUNTS, ())
     strips = (encoded[start : start + size] for start, size in zip(starts, sizes, strict=False))
@@ -79,7 +83,7 @@ def _tiff_is_zeroed(image: Image.Image, encoded: bytes) -> bool:
                 zlib.decompress(strip)  # It ends with a checksum.
             elif compression == "jpeg":
                 tables = tags.get(TiffImagePlugin.JPEGTABLES, b"")[:-2] or JPEG_START
-                decode_jpeg(tables + strip[len(JPEG_START) :], (1, 1), 8)
+                decode_jpeg(tables + strip[len(JPEG_START) :], stored_wh=(1, 1), factor=8)
     except zlib.error:
         return True
     return False

@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 import simplejpeg
 
-JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+JPEG_START = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
 _OPENCV_FLAGS = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -22,11 +23,20 @@ SHRINK_FACTORS = tuple(_OPENCV_FLAGS)
 # What a failed copy or a bad disk leaves. Compressed pixels seldom hold it.
 ZEROED_STRETCH = bytes(64)
 # Marker codes, from table B.1 of ITU-T T.81. A scan's coded pixels have no marker, and get a code that is free.
-_HUFFMAN_TABLES, _END, _SCAN_HEADER, _FIRST_METADATA, _SCAN = 0xC4, 0xD9, 0xDA, 0xE0, 0
-_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAMES = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
+_HUFFMAN_TABLES = 0xC4
+_END = 0xD9
+_SCAN_HEADER = 0xDA
+_FIRST_METADATA = 0xE0
+_SCAN = 0
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC9)
+_PROGRESSIVE_FRAMES = (0xC2, 0xCA)
 # Any marker but the restart markers, which lie within a scan.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
-_COEFFICIENTS, _END_OF_BLOCK, _FIRST_AC_TABLE = 64, 0, 0x10
+_COEFFICIENTS = 64
+_END_OF_BLOCK = 0
+_FIRST_AC_TABLE = 0x10
+# A Huffman table starts with its class and number, and then how many of its codes have 1 to 16 bits.
+_TABLE_HEADER_BYTES = 17
 _SPARE_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _RARE_LAYOUT = re.compile("subsampling|color conversion|colorspace", re.IGNORECASE)
 # Cameras leave a few bytes before a restart marker, and any number before the end marker.
@@ -41,7 +51,11 @@ class _Segment(NamedTuple):
 
 
 def decode_jpeg(encoded: bytes, stored_wh: tuple[int, int], factor: int) -> np.ndarray:
-    """The stored BGR pixels, made smaller by one of ``SHRINK_FACTORS``. Raises ``ValueError`` if any are lost."""
+    """A JPEG's stored ``(height, width, 3)`` uint8 BGR pixels, made smaller by ``factor``.
+
+    ``stored_wh`` is its full width and height, and ``factor`` one of ``SHRINK_FACTORS``. EXIF rotation is not applied.
+    Raises ``ValueError`` if any pixels are lost.
+    """
     if has_zeroed_scan(encoded):
         raise ValueError("a stretch of it is zeroed")
     width, height = (math.ceil(side / factor) for side in stored_wh)
@@ -64,7 +78,8 @@ def looks_complete(encoded: bytes) -> bool:
 
 
 def _has_zeros_after_metadata(encoded: bytes) -> bool:
-    return encoded.find(ZEROED_STRETCH, encoded.find(bytes([0xFF, _SCAN_HEADER]))) >= 0
+    first_scan = encoded.find(bytes([0xFF, _SCAN_HEADER]))
+    return encoded.find(ZEROED_STRETCH, first_scan) >= 0
 
 
 def check_scans(encoded: bytes) -> None:
@@ -78,7 +93,10 @@ def check_scans(encoded: bytes) -> None:
     # Zeros decode as pixels. Without them a padded scan is still whole, and one with a zeroed tail is short.
     unpadded = bare[: len(bare.rstrip(b"\0")) + _MAX_FINAL_ZEROS]
     complaint = _complaint(unpadded + _JPEG_END)
-    if complaint and (segments[-1].code != _END or not _is_harmless(complaint, unpadded, _is_progressive(segments))):
+    if not complaint:
+        return
+    has_end_marker = segments[-1].code == _END
+    if not (has_end_marker and _is_harmless(complaint, unpadded, _is_progressive(segments))):
         raise ValueError(complaint)
 
 
@@ -92,18 +110,20 @@ def _complaint(encoded: bytes) -> str | None:
 
 
 def _segments(encoded: bytes) -> Iterator[_Segment]:
-    """Up to the end marker, after which phones put clips and further pictures."""
+    """A JPEG's segments up to its end marker, after which phones put clips and further pictures."""
     marker = _MARKER.search(encoded, len(JPEG_START))
     while marker:
         code = marker[0][1]
         if code == _END:
             yield _Segment(code, _JPEG_END)
             return
-        end = marker.end() + int.from_bytes(encoded[marker.end() : marker.end() + 2], "big")
+        length = int.from_bytes(encoded[marker.end() : marker.end() + 2], "big")
+        end = marker.end() + length
         yield _Segment(code, encoded[marker.start() : end])
         marker = _MARKER.search(encoded, end)
         if code == _SCAN_HEADER:
-            yield _Segment(_SCAN, encoded[end : marker.start() if marker else None])
+            scan_end = marker.start() if marker else len(encoded)
+            yield _Segment(_SCAN, encoded[end:scan_end])
 
 
 def _is_progressive(segments: list[_Segment]) -> bool:
@@ -124,7 +144,8 @@ def has_zeroed_scan(encoded: bytes) -> bool:
         return False
     # Where the code of all zeros ends a block, a flat area is a stretch of zeros too.
     header, scan = scans[0]
-    zero_symbol = _zero_symbols(segments).get(_FIRST_AC_TABLE + (header[6] & 0x0F), _END_OF_BLOCK)
+    ac_table = _FIRST_AC_TABLE + (header[6] & 0x0F)
+    zero_symbol = _zero_symbols(segments).get(ac_table, _END_OF_BLOCK)
     return zero_symbol != _END_OF_BLOCK and ZEROED_STRETCH in scan
 
 
@@ -133,28 +154,35 @@ def _zero_symbols(segments: list[_Segment]) -> dict[int, int]:
     symbols = {}
     for segment in segments:
         tables = segment.data[4:] if segment.code == _HUFFMAN_TABLES else b""
-        while len(tables) > 17:  # The table's class and number, how many codes have 1 to 16 bits, their symbols.
-            symbols[tables[0]] = tables[17]
-            tables = tables[17 + sum(tables[1:17]) :]
+        while len(tables) > _TABLE_HEADER_BYTES:
+            class_and_number = tables[0]
+            symbol_count = sum(tables[1:_TABLE_HEADER_BYTES])
+            symbols[class_and_number] = tables[_TABLE_HEADER_BYTES]
+            tables = tables[_TABLE_HEADER_BYTES + symbol_count :]
     return symbols
 
 
 def _has_every_scan(segments: list[_Segment]) -> bool:
     """Whether the scans reach the lowest bit of every coefficient of every colour."""
-    missing, is_progressive = 0, _is_progressive(segments)
+    is_progressive = _is_progressive(segments)
+    missing = 0
     for code, data in segments:
         if code in (*_SEQUENTIAL_FRAMES, *_PROGRESSIVE_FRAMES):
-            missing += _COEFFICIENTS * data[9]
+            colours_in_frame = data[9]
+            missing += _COEFFICIENTS * colours_in_frame
         elif code == _SCAN_HEADER:
             first, last, bits = data[-3:] if is_progressive else (0, _COEFFICIENTS - 1, 0)
-            if bits & 0x0F == 0:
-                missing -= data[4] * (last - first + 1)
+            reaches_lowest_bit = bits & 0x0F == 0
+            if reaches_lowest_bit:
+                colours_in_scan = data[4]
+                missing -= colours_in_scan * (last - first + 1)
     return missing <= 0
 
 
 def _without_flaws(segments: list[_Segment]) -> bytes:
     """The same scans with no metadata, end marker or bytes between segments, so that no flaw hides a fault."""
-    parts, is_progressive = [JPEG_START], _is_progressive(segments)
+    is_progressive = _is_progressive(segments)
+    parts = [JPEG_START]
     for code, data in segments:
         if code == _SCAN_HEADER and not is_progressive:
             # Some phones write zeros for the last three values, which can be no others than these.
@@ -169,10 +197,13 @@ def _is_harmless(complaint: str, encoded: bytes, is_progressive: bool) -> bool:
     spare = _SPARE_BYTES.search(complaint)
     if not spare:
         return bool(_RARE_LAYOUT.search(complaint))
-    count, is_at_end = int(spare[1]), int(spare[2], 16) == _END
+    count = int(spare[1])
+    is_at_end = int(spare[2], 16) == _END
     is_short = count <= _MAX_SPARE_BYTES
     if is_at_end and count <= _MAX_FINAL_ZEROS:
         return True
-    # Cameras pad, and they write no progressive files.
-    is_padding = (is_short and is_at_end) if is_progressive else (is_short or is_at_end)
-    return is_padding and ZEROED_STRETCH not in encoded
+    if ZEROED_STRETCH in encoded:
+        return False
+    if is_progressive:  # Cameras pad, and they write no progressive files.
+        return is_short and is_at_end
+    return is_short or is_at_end

@@ -39,23 +39,38 @@ class MaskLegend(NamedTuple):
 
 
 def count_values(*masks: np.ndarray) -> np.ndarray:
-    """Pixels by value in one mask or, with an axis for each, by pair of values in two."""
-    rows, counts = [mask.reshape(1, -1) for mask in masks], np.zeros([256] * len(masks), np.int64)
+    """How many pixels have each value: ``(256,)`` int64 counts for one uint8 mask.
+
+    For two masks of one size it gives ``(256, 256)`` counts, by the first one's value and the second's.
+    """
+    rows = [mask.reshape(1, -1) for mask in masks]
+    channels = list(range(len(masks)))
+    bins = [256] * len(masks)
+    ranges = [0, 256] * len(masks)
+    counts = np.zeros(bins, np.int64)
     for start in range(0, masks[0].size, _EXACT_COUNT):
         parts = [row[:, start : start + _EXACT_COUNT] for row in rows]
-        found = cv2.calcHist(parts, list(range(len(masks))), None, list(counts.shape), [0, 256] * len(masks))
-        counts += found.reshape(counts.shape).astype(np.int64)
+        found = cv2.calcHist(parts, channels, None, bins, ranges)
+        counts += found.reshape(bins).astype(np.int64)
     return counts
 
 
 def read_mask(record: Record, legend: MaskLegend) -> np.ndarray:
-    """The photo's class ids, upright, under a legend from ``settle_legend``. 255 is "ignore"."""
+    """A photo's upright ``(height, width)`` uint8 class ids, where 255 is ignored.
+
+    ``legend`` comes from ``settle_legend``. Raises ``UserError`` if the mask is unreadable or does not fit its photo.
+    """
     values = _stored_values(record, legend.colours)
-    return (values if legend.white_is_ignored else values > 0).astype(np.uint8)
+    if not legend.white_is_ignored:  # There are two classes, and white is the foreground.
+        values = values > 0
+    return values.astype(np.uint8)
 
 
 def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findings) -> MaskLegend:
-    """Check every mask of a dataset, and decide from all of them what the dataset leaves unsaid."""
+    """The ``stated`` legend, with what it leaves unsaid decided from all of the dataset's masks.
+
+    Each mask that cannot be read or does not fit the legend becomes an error in ``findings``.
+    """
 
     def values_in(record: Record) -> set[int] | UserError:
         try:
@@ -65,16 +80,16 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
 
     masked = [record for record in records if record.mask]
     used: dict[Path | None, set[int]] = {}
-    for record, found in zip(
-        masked, track(map_in_threads(values_in, masked), "Reading masks", len(masked)), strict=True
-    ):
+    results = track(map_in_threads(values_in, masked), "Reading masks", len(masked))
+    for record, found in zip(masked, results, strict=True):
         if isinstance(found, UserError):
             findings.error(str(found))
         else:
             used[record.mask] = found
     everywhere = set().union(*used.values())
-    names = stated.names or (_TWO_CLASSES if everywhere <= {0, 1, IGNORE_VALUE} else SHELF_CLASSES)
-    unsure = len(names) == 2 and stated.white_is_ignored is None
+    default_names = _TWO_CLASSES if everywhere <= {0, 1, IGNORE_VALUE} else SHELF_CLASSES
+    names = stated.names or default_names
+    white_may_be_foreground = len(names) == 2 and stated.white_is_ignored is None
     for path, values in used.items():
         unknown = values - {*range(len(names)), IGNORE_VALUE}
         if unknown:
@@ -82,21 +97,23 @@ def settle_legend(stated: MaskLegend, records: Sequence[Record], findings: Findi
                 f"{path} has the value {min(unknown)}, but the {len(names)} mask classes are 0 to {len(names) - 1} "
                 "and 255 is ignored. List the classes in mask_names of data.yaml, or in classes.txt."
             )
-        elif unsure and 1 in everywhere and IGNORE_VALUE in values and 1 not in values:
+        elif white_may_be_foreground and 1 in everywhere and IGNORE_VALUE in values and 1 not in values:
             findings.error(
                 f"{path} has 255 but no 1, while other masks use 1, so its 255 could be foreground or ignored. "
                 "Save its foreground as 1, or put 'ignore_value: 255' in data.yaml."
             )
-    return MaskLegend(names, not unsure or 1 in everywhere, stated.colours)
+    white_is_foreground = white_may_be_foreground and 1 not in everywhere
+    return MaskLegend(names, white_is_ignored=not white_is_foreground, colours=stated.colours)
 
 
 def _values_used(record: Record, colours: Colours) -> set[int]:
-    """Remembered until the file changes, since a training run opens its dataset several times."""
+    """The values in a mask, remembered until its file changes, as a run opens its dataset several times."""
     state = os.stat(str(record.mask))
     version = (record.size_wh, colours, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
-    if _VALUES_USED.get(record.mask, (None,))[0] != version:
+    remembered = _VALUES_USED.get(record.mask)
+    if remembered is None or remembered[0] != version:
         values = _stored_values(record, colours)
-        used = count_values(values).nonzero()[0] if values.dtype == np.uint8 else np.unique(values)
+        used = np.flatnonzero(count_values(values)) if values.dtype == np.uint8 else np.unique(values)
         _VALUES_USED[record.mask] = version, set(used.tolist())
     return _VALUES_USED[record.mask][1]
 
@@ -116,23 +133,25 @@ def _stored_values(record: Record, colours: Colours) -> np.ndarray:
             load_pixels(image)
             if in_colour:
                 values = _ids_of_colours(np.asarray(image.convert("RGB")), colours, path)
+            elif image.mode == "1":
+                values = np.asarray(image.convert("L")) // 255
             else:
                 # Of a palette image, this gives the indices and not the colours.
-                values = np.asarray(image.convert("L")) // 255 if image.mode == "1" else np.asarray(image)
+                values = np.asarray(image)
         except (OSError, SyntaxError) as error:
             raise UnreadableImageError(path) from error
     if image.size == record.size_wh:
         return values
     header = read_header(record.image)
     if image.size != header.stored_wh:
-        raise UserError(
-            "{} is {}x{}, but its photo {} is {}x{}.".format(path, *image.size, record.image, *record.size_wh)
-        )
+        width, height = record.size_wh
+        raise UserError(f"{path} is {image.width}x{image.height}, but its photo {record.image} is {width}x{height}.")
     return header.pixels_upright(values)
 
 
 def _ids_of_colours(pixels: np.ndarray, colours: Colours, path: Path) -> np.ndarray:
-    values, known = np.zeros(pixels.shape[:2], np.uint8), np.zeros(pixels.shape[:2], bool)
+    values = np.zeros(pixels.shape[:2], np.uint8)
+    known = np.zeros(pixels.shape[:2], bool)
     for value, colour in [(IGNORE_VALUE, _VOID_COLOUR), *enumerate(colours)]:
         matches = cv2.inRange(pixels, np.array(colour), np.array(colour)) > 0
         if colours.count(colour) > 1 and matches.any():

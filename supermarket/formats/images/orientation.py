@@ -15,9 +15,18 @@ _TO_UPRIGHT = {
     7: (True, True, True),
     8: (True, False, True),
 }
+# The codes of `cv2.flip`.
+_FLIP_X = 1
+_FLIP_Y = 0
+_FLIP_BOTH = -1
 
 
 class ImageHeader(NamedTuple):
+    """An image's stored width and height in pixels, and the steps that turn it upright.
+
+    First x and y are swapped, then x is mirrored, and then y, each if its field says so.
+    """
+
     stored_wh: tuple[int, int]
     swap: bool = False
     mirror_x: bool = False
@@ -25,18 +34,26 @@ class ImageHeader(NamedTuple):
 
     @classmethod
     def of(cls, stored_wh: tuple[int, int], orientation: int) -> "ImageHeader":
+        """The header of an image with this EXIF ``orientation``, from 1 to 8. Any other value counts as upright."""
         return cls(stored_wh, *_TO_UPRIGHT.get(orientation, ()))
 
     @property
     def upright_wh(self) -> tuple[int, int]:
+        """The width and height in pixels as a viewer shows the image."""
         return self.stored_wh[::-1] if self.swap else self.stored_wh
 
     def points_upright(self, stored_xy: np.ndarray) -> np.ndarray:
+        """``(n, 2)`` points ``x, y`` in the stored pixels, moved to their places in the upright image."""
         points = stored_xy[:, ::-1] if self.swap else stored_xy
         return np.where((self.mirror_x, self.mirror_y), self.upright_wh - points, points)
 
     def pixels_upright(self, stored: np.ndarray) -> np.ndarray:
+        """The stored ``(height, width)`` or ``(height, width, channels)`` pixels, turned upright."""
         pixels = cv2.transpose(stored) if self.swap else stored
-        if self.mirror_x or self.mirror_y:
-            return cv2.flip(pixels, -1 if self.mirror_x and self.mirror_y else int(self.mirror_x))
+        if self.mirror_x and self.mirror_y:
+            return cv2.flip(pixels, _FLIP_BOTH)
+        if self.mirror_x:
+            return cv2.flip(pixels, _FLIP_X)
+        if self.mirror_y:
+            return cv2.flip(pixels, _FLIP_Y)
         return pixels

@@ -22,9 +22,9 @@ from supermarket.formats.paths import walk
 from supermarket.formats.readers.common.text_files import read_json
 
 IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"),
-    *(".heic", ".heif", ".hif", ".avif"),
-)
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp",
+    ".heic", ".heif", ".hif", ".avif",
+)  # fmt: skip
 # OpenCV has no decoder of the first, and not in every build one of the second.
 _DECODED_BY_PILLOW = ("HEIF", "AVIF")
 _DECODING_ERRORS = (cv2.error, EOFError, IndexError, OSError, RuntimeError, SyntaxError, ValueError)
@@ -32,15 +32,18 @@ _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
 class UnreadableImageError(UserError):
+    """A photo or video that cannot be read. The message names its ``path`` and the ``cause``."""
+
     def __init__(self, path: Path | str, cause: str | None = None) -> None:
         super().__init__(f"Cannot read {path}: {cause or 'it is truncated, damaged or not an image'}.")
 
 
-def open_encoded(path: Path, buffering: int = -1) -> BinaryIO:
-    """An image's file or, for a labelme file, the image that it embeds."""
+def open_encoded(path: str | Path, buffering: int = -1) -> BinaryIO:
+    """An image's file, open for reading, or for a labelme file the image that it embeds."""
     try:
-        if path.name.lower().endswith(".json"):
-            return io.BytesIO(base64.b64decode(read_json(path, LABELME_FILE_MB)["imageData"]))
+        if str(path).lower().endswith(".json"):
+            document = read_json(Path(path), LABELME_FILE_MB)
+            return io.BytesIO(base64.b64decode(document["imageData"]))
         return open(path, "rb", buffering)
     except OSError as error:
         raise UnreadableImageError(path, error.strerror) from error
@@ -49,7 +52,10 @@ def open_encoded(path: Path, buffering: int = -1) -> BinaryIO:
 
 
 def open_image(file: BinaryIO, path: Path | str) -> Image.Image:
-    """Read the header alone, and refuse what is too large to decode."""
+    """The image in ``file`` with only its header read. One that is too large to decode is refused.
+
+    Raises ``UnreadableImageError``, which names ``path``.
+    """
     try:
         image = open_with_pillow(file)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -71,15 +77,17 @@ def _header_of(image: Image.Image) -> ImageHeader:
         return ImageHeader(image.size)
 
 
-def read_header(path: Path) -> ImageHeader:
+def read_header(path: str | Path) -> ImageHeader:
+    """A photo's size and EXIF rotation, read without decoding its pixels. Raises ``UnreadableImageError``."""
     with open_encoded(path) as file:
         return _header_of(open_image(file, path))
 
 
-def read_image(path: Path, shrink_up_to: float = 1) -> np.ndarray:
-    """The upright BGR pixels of a file, on white where it is transparent. A damaged one is an error.
+def read_image(path: str | Path, shrink_up_to: float = 1) -> np.ndarray:
+    """A photo as upright ``(height, width, 3)`` uint8 BGR pixels, on white where it is transparent.
 
-    With ``shrink_up_to`` of 2 or more, a JPEG is decoded smaller and sooner.
+    With ``shrink_up_to`` of 2 or more, a JPEG is decoded sooner, and smaller by a factor of at most that. Raises
+    ``UnreadableImageError`` if the file is missing, damaged or too large.
     """
     with open_encoded(path) as file:
         return _upright_pixels(file, path, shrink_up_to)
@@ -112,7 +120,7 @@ def _upright_pixels(file: BinaryIO, name: Path | str, shrink_up_to: float = 1) -
     with _loaded(file, name) as (image, encoded):
         header = _header_of(image)
         if encoded.startswith(JPEG_START):
-            factor = max(factor for factor in SHRINK_FACTORS if factor == 1 or factor <= shrink_up_to)
+            factor = max((factor for factor in SHRINK_FACTORS if factor <= shrink_up_to), default=1)
             pixels = decode_jpeg(encoded, image.size, factor)
         else:
             check_coded_pixels(image, encoded)
@@ -121,8 +129,8 @@ def _upright_pixels(file: BinaryIO, name: Path | str, shrink_up_to: float = 1) -
     return header.pixels_upright(pixels)
 
 
-def check_whole(path: Path) -> None:
-    """Raise if the image is truncated or damaged, at the least cost that its format allows."""
+def check_whole(path: str | Path) -> None:
+    """Raise ``UnreadableImageError`` if the image is truncated or damaged, decoding as little as its format allows."""
     with open_encoded(path) as file, _loaded(file, path) as (image, encoded):
         if image.format == "PNG":  # Its checksums tell, with no decoding.
             check_coded_pixels(image, encoded)
@@ -133,8 +141,9 @@ def check_whole(path: Path) -> None:
 
 
 def check_not_cut_or_zeroed(path: Path) -> None:
-    """As ``check_whole``, and many times as fast: a JPEG with its end marker and no run of zeros is not decoded.
+    """Raise ``UnreadableImageError`` if the image is truncated or has a zeroed stretch.
 
+    It is many times as fast as ``check_whole``, since a JPEG with its end marker and no run of zeros is not decoded.
     One that lacks a stretch in its middle passes, and is found when it is read.
     """
     with open_encoded(path, buffering=0) as file:
@@ -202,14 +211,19 @@ def encode_image(image: np.ndarray, suffix: str, jpeg_quality: int | None = None
     return encoded.tobytes()
 
 
-def write_image(path: Path, image: np.ndarray) -> None:
+def write_image(path: str | Path, image: np.ndarray) -> None:
+    """Write uint8 BGR or grey pixels in the format of the path's suffix, making its folder if needed."""
+    path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(encode_image(image, path.suffix))
 
 
 def is_image_name(name: str) -> bool:
+    """Whether a file of this name is taken for a photo: it has a photo's suffix and is not hidden."""
     return not name.startswith(".") and name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def images_under(folder: Path) -> Iterator[Path]:
-    return (parent / name for parent, names in walk(folder) for name in names if is_image_name(name))
+def images_under(folder: str | Path) -> Iterator[Path]:
+    """The photos in a folder and in all folders below it."""
+    for parent, names in walk(Path(folder)):
+        yield from (parent / name for name in names if is_image_name(name))

@@ -28,16 +28,20 @@ _DECODED: dict[Version, np.ndarray] = {}
 
 
 def version_of(record: Record) -> Version:
-    """Tells a photo's file from any other, and from itself after an edit."""
+    """A text that tells a photo's file from any other, and from itself after an edit."""
     state = os.stat(record.image)
     return f"{record.image}:{state.st_size}:{state.st_mtime_ns}:{state.st_ctime_ns}"
 
 
 def thumbnail(record: Record) -> np.ndarray:
-    """A photo at 32x32 pixels. It is decoded once in each process, which also finds damage."""
+    """A photo as ``(32, 32)`` uint8 grey pixels. It is decoded once in each process.
+
+    Raises ``UnreadableImageError`` if the photo is damaged.
+    """
     version = version_of(record)
     if version not in _DECODED:
-        grey = cv2.cvtColor(read_image(record.image, min(record.size_wh) / (2 * _SIDE)), cv2.COLOR_BGR2GRAY)
+        pixels = read_image(record.image, shrink_up_to=min(record.size_wh) / (2 * _SIDE))
+        grey = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
         _DECODED[version] = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     return _DECODED[version]
 
@@ -45,13 +49,15 @@ def thumbnail(record: Record) -> np.ndarray:
 def stored_thumbnails(records: Sequence[Record], versions: Sequence[Version]) -> list[np.ndarray]:
     """Each photo's thumbnail, kept in the user's cache folder so that later commands decode only new photos.
 
-    A damaged photo gets a blank one, which is like no other. The command that needs its pixels reports it.
+    ``versions`` holds the ``version_of`` each record. A damaged photo gets a blank thumbnail, which is like no other.
+    The command that needs its pixels reports it.
     """
     if len(records) < _MIN_STORED:
         return list(map(_thumbnail_or_blank, records))
     folders = ascii(sorted({version.rpartition(os.sep)[0] for version in versions}))
     file = platformdirs.user_cache_path("supermarket") / "thumbnails" / f"{_digest(folders)}.npz"
-    keys, known = list(map(_digest, versions)), _load(file)
+    keys = [_digest(version) for version in versions]
+    known = _load(file)
     new = {key: record for key, record in zip(keys, records, strict=True) if key not in known}
     made = track(map_in_threads(_thumbnail_or_blank, new.values()), "Comparing photos", len(new))
     known.update(zip(new, made, strict=True))

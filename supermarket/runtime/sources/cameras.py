@@ -6,8 +6,10 @@ from pathlib import Path
 import cv2
 
 # A driver answers with the nearest size that it has. Every frame is decoded, and a Pi cannot keep up with more.
-_WANTED_WIDTH, _WANTED_HEIGHT = 1920, 1080
-_DEVICES, _DEVICE_FACTS = Path("/dev"), Path("/sys/class/video4linux")
+_WANTED_WIDTH = 1920
+_WANTED_HEIGHT = 1080
+_DEVICES = Path("/dev")
+_DEVICE_FACTS = Path("/sys/class/video4linux")
 # The receivers for ribbon-cable cameras of a Pi 4 or older, a Pi 5 and a Jetson. They give raw sensor values.
 _CSI_RECEIVERS = ("unicam", "rp1-cfe", "vi-output")
 
@@ -24,7 +26,8 @@ def open_camera(number: int) -> cv2.VideoCapture:
 
 def why_camera_fails(number: int) -> str:
     """What to do about a camera that gives no frame, in whole sentences."""
-    device, name_file = _DEVICES / f"video{number}", _DEVICE_FACTS / f"video{number}" / "name"
+    device = _DEVICES / f"video{number}"
+    name_file = _DEVICE_FACTS / f"video{number}" / "name"
     if name_file.exists() and name_file.read_text(errors="replace").startswith(_CSI_RECEIVERS):
         return (
             "It is a CSI camera, which only its maker's software can read. Serve it as an RTSP stream, on a "

@@ -16,15 +16,15 @@ from supermarket.runtime.sources.stream_names import shown_address
 
 logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".avi", ".divx", ".mkv", ".webm", ".ogv", ".flv"),
-    *(".asf", ".wmv", ".mpg", ".mpeg", ".mpe", ".m2v", ".vob", ".mod", ".tod", ".ts", ".mts", ".m2ts", ".m2t"),
-    *(".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".dav", ".dv", ".mxf", ".y4m"),
-)
+    ".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".avi", ".divx", ".mkv", ".webm", ".ogv", ".flv",
+    ".asf", ".wmv", ".mpg", ".mpeg", ".mpe", ".m2v", ".vob", ".mod", ".tod", ".ts", ".mts", ".m2ts", ".m2t",
+    ".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".dav", ".dv", ".mxf", ".y4m",
+)  # fmt: skip
 # Labels, notes and what photo programs keep beside a photo. Any other file might hold pictures.
 _NO_PICTURE_SUFFIXES = (
-    *(".txt", ".xml", ".json", ".jsonl", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".names", ".cache"),
-    *(".md", ".html", ".log", ".py", ".ini", ".db", ".aae", ".xmp", ".srt"),
-)
+    ".txt", ".xml", ".json", ".jsonl", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".names", ".cache",
+    ".md", ".html", ".log", ".py", ".ini", ".db", ".aae", ".xmp", ".srt",
+)  # fmt: skip
 # IMG_1.MOV, IMG_1_HEVC.MOV or IMG_1.HEIC.MOV, beside IMG_1.HEIC.
 _LIVE_PHOTO_CLIP = re.compile(r"(.+?)(?:_hevc|\.hei[cf]|\.jpe?g)?\.(?:mov|mp4)", re.IGNORECASE)
 _MAX_KINDS_NAMED = 6
@@ -44,8 +44,12 @@ class Stream:
 
     @property
     def name(self) -> str:
+        """What to call the stream, such as "camera 0" or "rtsp://10.0.0.5/live", with any secret left out."""
         url = _URL.fullmatch(str(self.address))
-        return f"{url[1]}://{shown_address(url[2])}" if url else f"camera {self.address}"
+        if not url:
+            return f"camera {self.address}"
+        scheme, rest = url.groups()
+        return f"{scheme}://{shown_address(rest)}"
 
     def __repr__(self) -> str:
         return self.name
@@ -55,7 +59,10 @@ Source = Path | Stream
 
 
 def stream_named(text: str) -> Stream | None:
-    """The stream, if ``text`` is a URL or a camera's number."""
+    """The stream that ``text`` names if it is a URL or a camera's number, or else ``None``.
+
+    Raises ``UserError`` for a URL of a kind that cannot be read.
+    """
     if camera := _CAMERA.fullmatch(text):
         return Stream(int(camera[1]))
     if not (url := _URL.fullmatch(text.strip())):
@@ -68,20 +75,26 @@ def stream_named(text: str) -> Stream | None:
 
 
 def is_video(source: Source) -> bool:
+    """Whether a source is a video file, by its suffix."""
     return isinstance(source, Path) and source.suffix.lower() in VIDEO_SUFFIXES
 
 
-def find_sources(texts: Iterable[str], skip_folders: Sequence[Path] = (), with_videos: bool = False) -> list[Source]:
+def find_sources(
+    texts: Iterable[str | Path], skip_folders: Sequence[str | Path] = (), with_videos: bool = False
+) -> list[Source]:
     """The sources that paths, globs, lists and URLs stand for: each once, in a fixed order, paths absolute.
 
     A folder or a glob gives its photos, and its videos if it has no photo or ``with_videos`` is set. It leaves out
     ``skip_folders``, where results lie. Other files that may hold pictures are counted in a warning.
     """
-    search = _Search(skip_folders, with_videos)
+    search = _Search([Path(folder) for folder in skip_folders], with_videos)
     sources: list[Source] = []
-    for text in texts:
+    for text in map(str, texts):
         is_list = text.lower().endswith(".txt") and not _URL.match(text) and absolute(text).is_file()
-        sources += search.listed_in(absolute(text)) if is_list else search.found(text, Path())
+        if is_list:
+            sources += search.listed_in(absolute(text))
+        else:
+            sources += search.found(text, Path())
     for reason, files in search.passed_over.items():
         # Another source may have named some of them.
         if left := sorted(files.difference(sources)):
@@ -93,26 +106,31 @@ class _Search:
     """Finds sources, and keeps the files that it passes over by the reason for it."""
 
     def __init__(self, skip_folders: Sequence[Path], with_videos: bool) -> None:
-        self._skip_folders, self._with_videos = skip_folders, with_videos
+        self._skip_folders = skip_folders
+        self._with_videos = with_videos
         self.passed_over: dict[str, set[Path]] = defaultdict(set)
 
     def listed_in(self, listing: Path) -> list[Source]:
-        """A source on each line. Paths start at the list's folder or else at the current one."""
+        """The sources of a text file with one on each line. Paths start at its folder, or else at the current one."""
         sources: list[Source] = []
         for number, line in numbered_lines(listing):
             text = line.strip().strip('"')
-            if not text.startswith("#"):
-                text = text if _URL.match(text) else str(written_path(text))
-                start = Path() if Path(text).exists() and not (listing.parent / text).exists() else listing.parent
-                try:
-                    sources += self.found(text, start)
-                except UserError as error:
-                    raise UserError(f"{listing}, line {number}: {error}") from None
+            if text.startswith("#"):
+                continue
+            if not _URL.match(text):
+                text = str(written_path(text))
+            is_only_in_current_folder = Path(text).exists() and not (listing.parent / text).exists()
+            start = Path() if is_only_in_current_folder else listing.parent
+            try:
+                sources += self.found(text, start)
+            except UserError as error:
+                raise UserError(f"{listing}, line {number}: {error}") from None
         if not sources:
             raise UserError(f"{listing} lists no sources.")
         return sources
 
     def found(self, text: str, start: Path) -> Sequence[Source]:
+        """The sources that one path, glob, camera number or URL stands for. A relative path begins at ``start``."""
         if not text.strip():
             raise UserError("The source is empty. Give a photo, a video, a folder, a quoted glob, a camera or a URL.")
         if _URL.fullmatch(text.strip()) and (stream := stream_named(text)):
@@ -170,15 +188,22 @@ def _matches(text: str, start: Path) -> list[Path]:
 
 def _live_photo_clips(photos: Sequence[Path], videos: Sequence[Path]) -> set[Path]:
     """The few seconds of video that a phone saves beside a photo, under its name."""
-    stems = {(photo.parent, photo.stem.casefold()) for photo in photos} if videos else set()
-    named = ((video, _LIVE_PHOTO_CLIP.fullmatch(video.name)) for video in videos)
-    return {video for video, name in named if name and (video.parent, name[1].casefold()) in stems}
+    if not videos:
+        return set()
+    stems = {(photo.parent, photo.stem.casefold()) for photo in photos}
+    clips = set()
+    for video in videos:
+        name = _LIVE_PHOTO_CLIP.fullmatch(video.name)
+        if name and (video.parent, name[1].casefold()) in stems:
+            clips.add(video)
+    return clips
 
 
 def _counted(files: Sequence[Path]) -> str:
-    """Such as ``3 files (2 .dng, 1 .gif)``."""
+    """A count of files by their suffixes, such as ``3 files (2 .dng, 1 .gif)``."""
     counts = Counter(file.suffix.lower() or "with no suffix" for file in files)
     kinds = [f"{count} {suffix}" for suffix, count in counts.most_common(_MAX_KINDS_NAMED)]
     if len(counts) > _MAX_KINDS_NAMED:
         kinds.append("...")
-    return f"{len(files)} {'file' if len(files) == 1 else 'files'} ({', '.join(kinds)})"
+    noun = "file" if len(files) == 1 else "files"
+    return f"{len(files)} {noun} ({', '.join(kinds)})"

@@ -40,4 +40,5 @@ def shown_address(address: str) -> str:
 
 def _fingerprint(text: str) -> str:
     # A slow hash, so that passwords cannot cheaply be tried against it.
-    return hashlib.pbkdf2_hmac("sha256", text.encode(errors="backslashreplace"), b"supermarket", 100_000).hex()[:8]
+    encoded = text.encode(errors="backslashreplace")
+    return hashlib.pbkdf2_hmac("sha256", encoded, b"supermarket", 100_000).hex()[:8]

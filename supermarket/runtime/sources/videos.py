@@ -32,7 +32,8 @@ _DECODER_OPTIONS = {"mjpeg": {"err_detect": "explode"}, "hevc": {"flags": "+outp
 # What an AVI states as its length if it was written to a pipe.
 _AVI_UNKNOWN_LENGTH = 2**30
 # What may follow an MP4's last fragment, as a share of the file and in bytes beyond that.
-_MAX_TRAILER_SHARE, _MAX_TRAILER_BYTES = 0.02, 1024
+_MAX_TRAILER_SHARE = 0.02
+_MAX_TRAILER_BYTES = 1024
 # A transport stream is made of packets of one of these sizes.
 _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 # The EXIF orientation that turns a picture by so many degrees counterclockwise.
@@ -57,7 +58,7 @@ def _ffmpeg_reporting_to_us() -> Iterator[None]:
 
 @contextmanager
 def _ignoring_unused_certificates() -> Iterator[None]:
-    """An http URL is given the certificates too, as it may lead on to https."""
+    """PyAV does not warn that an http URL had no use for the certificates, which it gets in case it leads to https."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*did not use these options: ..ca_file")
         yield
@@ -85,7 +86,7 @@ def _open(address: str) -> av.container.InputContainer:
 
 
 def _size_of(container: av.container.InputContainer) -> int:
-    """In bytes, or 0 if it is not known."""
+    """The video's size in bytes, or 0 if it is not known."""
     return max(0, container.size or 0)
 
 
@@ -110,7 +111,10 @@ class Video:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._frame_count = self._packet_count = self._last_dts = self._bytes_read = 0
+        self._frame_count = 0
+        self._packet_count = 0
+        self._last_dts = 0
+        self._bytes_read = 0
         self._is_damaged = False
         try:
             # A short file is read to its end as it is opened.
@@ -123,7 +127,8 @@ class Video:
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
             self._container.close()
             raise VideoError(_NOT_A_VIDEO)
-        self._stream, self._decoder = stream, stream.codec_context
+        self._stream = stream
+        self._decoder = stream.codec_context
         # With threads, other decoders lose the mark of a damaged frame. HEVC, the slowest to decode, keeps it.
         self._decoder.thread_type = "AUTO" if self._decoder.name == "hevc" else "NONE"
         self._decoder.options = dict(_DECODER_OPTIONS.get(self._decoder.name, {}))
@@ -136,7 +141,8 @@ class Video:
 
         Raises ``VideoError`` at the end if any frame was lost.
         """
-        reformatter, sound_count = VideoReformatter(), 0
+        reformatter = VideoReformatter()
+        sound_count = 0
         for frame in self._sound_frames():
             pixels = np.ascontiguousarray(reformatter.reformat(frame, format="bgr24").to_ndarray())
             header = ImageHeader.of((frame.width, frame.height), _orientation_of(frame))
@@ -148,6 +154,7 @@ class Video:
             raise VideoError(f"it is damaged or cut short; {sound_count} of its frames were read")
 
     def close(self) -> None:
+        """Free the decoder, and close the file or the connection."""
         # Wait for the decoder's threads. One that logs needs Python's lock, which freeing the decoder holds.
         self._decoder.flush_buffers()
         self._container.close()
@@ -164,19 +171,23 @@ class Video:
             try:
                 frames = self._decoder.decode(packet)
             except av.FFmpegError:
-                frames, is_smeared = [], True
+                frames = []
+                is_smeared = True
                 self._is_damaged = True
             for frame in frames:
                 if frame.is_corrupt:
                     self._is_damaged = True
-                is_smeared = frame.is_corrupt or (is_smeared and not frame.key_frame)
+                    is_smeared = True
+                elif frame.key_frame:
+                    is_smeared = False
                 self._frame_count += 1
                 if not is_smeared:
                     yield frame
 
     def _packets(self) -> Iterator[av.Packet | None]:
         """The video's packets, and then ``None``, which makes the decoder give up its last frames."""
-        packets, has_started = self._container.demux(), False
+        packets = self._container.demux()
+        has_started = False
         while (packet := self._next_of(packets)) is not None:
             self._bytes_read = max(self._bytes_read, (packet.pos or 0) + packet.size)
             if packet.is_corrupt:  # An audio packet counts too, as a cut may fall in one.
@@ -225,18 +236,20 @@ class Video:
 
     def _lacks_frames(self) -> bool:
         """Whether frames are missing, though neither the format's reader nor the decoder saw a fault."""
-        kind, size = self._container.format.name, _size_of(self._container)
+        kind = self._container.format.name
+        size = _size_of(self._container)
         if self._packet_count < len(self._stream.index_entries):
             return True
         if kind == "avi":  # Its index is lost with its end. Its header counts time steps, several to a frame.
             steps_per_frame = self._last_dts / max(1, self._packet_count - 1)
-            return self._last_dts + 2 * steps_per_frame + 1 < self._stream.frames < _AVI_UNKNOWN_LENGTH
+            max_steps_read = self._last_dts + 2 * steps_per_frame + 1
+            return max_steps_read < self._stream.frames < _AVI_UNKNOWN_LENGTH
         if kind.startswith("mov") and self._packet_count > self._stream.frames:
             # An MP4 of fragments is read up to the first that is damaged. After the last comes only a short list.
             unread = size - self._bytes_read
             return unread > _MAX_TRAILER_SHARE * size + _MAX_TRAILER_BYTES
         if kind == "mpegts":  # Each of its packets starts with a byte that is not zero.
-            is_cut = all(size % packet_size for packet_size in _TRANSPORT_PACKET_SIZES)
+            is_cut = all(size % packet_size != 0 for packet_size in _TRANSPORT_PACKET_SIZES)
             return is_cut or _file_has_zeros(self._address, start=0)
         return kind in _RAW_FORMATS and _file_has_zeros(self._address, start=-len(_ZEROED_STRETCH))
 
