@@ -1,3 +1,5 @@
+"""Lists the packages. Everything else is in setup.cfg."""
+
 from setuptools import find_namespace_packages, find_packages, setup
 
 # The configs live at the top of a checkout and travel inside the package in a wheel.

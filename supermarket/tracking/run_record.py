@@ -6,11 +6,22 @@ import subprocess
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from supermarket.support.files import write_json
 
 RUN_RECORD = "run.json"
+
+
+class RunRecord(TypedDict):
+    """The contents of ``run.json``.
+
+    ``command`` is "train" or "compress". ``origin`` has the ``run``'s id, its ``git_commit`` and ``data_fingerprint``.
+    """
+
+    command: str
+    origin: dict[str, str]
+    params: dict[str, str]
 
 
 def record_run(work_dir: Path, command: str, params: Mapping[str, Any], data_fingerprint: str) -> dict[str, str]:
@@ -23,16 +34,17 @@ def record_run(work_dir: Path, command: str, params: Mapping[str, Any], data_fin
         run = read_record(work_dir)["origin"]["run"]
     origin = {"run": run, "git_commit": _git_commit(), "data_fingerprint": data_fingerprint}
     plain = {key: str(value) for key, value in params.items() if isinstance(value, str | int | float | Path)}
-    write_json(work_dir / RUN_RECORD, {"command": command, "origin": origin, "params": plain})
+    write_json(work_dir / RUN_RECORD, RunRecord(command=command, origin=origin, params=plain))
     return origin
 
 
-def read_record(work_dir: Path) -> dict[str, Any]:
+def read_record(work_dir: Path) -> RunRecord:
+    """The record of the run in ``work_dir``. Raises ``OSError`` if there is none."""
     return json.loads((work_dir / RUN_RECORD).read_bytes())
 
 
 def _git_commit() -> str:
-    """Of the current folder, with ``-dirty`` after uncommitted changes. Empty outside a repository."""
+    """The current folder's commit, with ``-dirty`` after uncommitted changes. Empty outside a repository."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     with contextlib.suppress(OSError):
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()

@@ -1,4 +1,8 @@
-"""Copying a work dir to MLflow from a process of its own, which can fail or hang without harm to the run."""
+"""Copying a work dir to MLflow from a process of its own, which can fail or hang without harm to the run.
+
+mmengine's ``MLflowVisBackend`` logs from within the training loop, so a server's outage stops the run, and it sends the
+config with its secrets.
+"""
 
 import csv
 import importlib.util
@@ -32,39 +36,50 @@ _TEXTS = {
     "train": (RUN_RECORD, "resolved_config.py", "options.json", "train.log"),
     "compress": (RUN_RECORD, "resolved_config.py", "compress.log"),
 }
-_SECONDS_BETWEEN_COPIES, _LONGEST_WAIT_S = 15, 300
+_SECONDS_BETWEEN_COPIES = 15
+_MAX_SECONDS_TO_FINISH = 300
 
 
 class Sender:
     """Follows the run in ``work_dir`` until ``finish``. It does nothing without MLflow, or with tracking off."""
 
     def __init__(self, work_dir: Path) -> None:
-        self._work_dir, self._process = work_dir, None
-        if os.environ.get("SUPERMARKET_TRACKING", "").lower() != "off" and importlib.util.find_spec("mlflow"):
-            # -c keeps sys.path, and so this copy of the package.
-            program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import follow; follow(sys.argv[1])"
-            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            # In a session of its own, it outlives Ctrl-C for long enough to mark the run.
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", program, work_dir],
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,
-                **pipes,
-            )
+        self._work_dir = work_dir
+        self._process: subprocess.Popen[str] | None = None
+        is_off = os.environ.get("SUPERMARKET_TRACKING", "").lower() == "off"
+        if is_off or importlib.util.find_spec("mlflow") is None:
+            return
+        # With the same sys.path, it imports this copy of the package.
+        program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import follow; follow(sys.argv[1])"
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", program, work_dir],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,  # So it outlives Ctrl-C for long enough to mark the run.
+        )
 
     def finish(self, status: str) -> None:
-        process, self._process = self._process, None
+        """Wait until the files are sent and the run is marked with MLflow's ``status``, such as "FINISHED".
+
+        A failure is only a warning, and a second call does nothing.
+        """
+        process = self._process
         if process is None:
             return
+        self._process = None
         try:
-            said = process.communicate(f"{status}\n", timeout=_LONGEST_WAIT_S)[0].strip()
+            output, _ = process.communicate(f"{status}\n", timeout=_MAX_SECONDS_TO_FINISH)
+            cause = output.strip()
         except subprocess.TimeoutExpired:
             process.kill()
-            said = f"{process.communicate()[0]}MLflow at {store_name()} took over {_LONGEST_WAIT_S} s."
+            output, _ = process.communicate()
+            cause = f"{output}MLflow at {store_name()} took over {_MAX_SECONDS_TO_FINISH} s."
         if process.returncode:
             logger.warning(
-                "The run is not tracked in full. %s\nTo try again: supermarket versions log %s", said, self._work_dir
+                "The run is not tracked in full. %s\nTo try again: supermarket versions log %s", cause, self._work_dir
             )
         else:
             logger.info("Tracked in MLflow at %s.", store_name())
@@ -72,7 +87,9 @@ class Sender:
 
 @contextmanager
 def sending(work_dir: Path) -> Iterator[None]:
-    sender, status = Sender(work_dir), "FAILED"
+    """Send the run in ``work_dir`` during the block, and mark it as finished or, if the block raises, as failed."""
+    sender = Sender(work_dir)
+    status = "FAILED"
     try:
         yield
         status = "FINISHED"
@@ -81,9 +98,19 @@ def sending(work_dir: Path) -> Iterator[None]:
 
 
 def follow(work_dir: str) -> None:
-    """The process's work. A line on its input is the run's status; the input's end without one means a kill."""
-    ended, statuses = threading.Event(), []
-    threading.Thread(target=lambda: (statuses.append(sys.stdin.readline().strip()), ended.set()), daemon=True).start()  # type: ignore[func-returns-value]
+    """The sending process: copy the run's progress now and then, and all of it once the run has ended.
+
+    A line on its input is the run's status. If the input ends without one, the run was killed.
+    """
+    ended = threading.Event()
+    status = ""
+
+    def wait_for_status() -> None:
+        nonlocal status
+        status = sys.stdin.readline().strip()
+        ended.set()
+
+    threading.Thread(target=wait_for_status, daemon=True).start()
     run = read_record(Path(work_dir))["origin"]["run"]
     while True:
         with suppress(UserError, OSError), opened_store() as store:
@@ -92,8 +119,8 @@ def follow(work_dir: str) -> None:
             break
     try:
         with opened_store() as store:
-            if statuses[0]:
-                copy_run(store, Path(work_dir), statuses[0])
+            if status:
+                copy_run(store, Path(work_dir), status)
             elif killed := store.run_tagged(run):  # Another run may have the work dir by now.
                 store.client.set_terminated(killed.info.run_id, "KILLED")
     except (UserError, OSError) as error:
@@ -125,19 +152,24 @@ def _copy_files(store: Store, run_id: str, work_dir: Path) -> None:
 
 
 def _copy_progress(store: Store, work_dir: Path) -> str:
-    """Sends only what the store lacks, so that it catches up after an outage or a resume."""
+    """Send the tags, parameters and epochs' metrics that the store lacks, and return MLflow's id for the run.
+
+    It thus catches up after an outage or a resume.
+    """
     from mlflow.entities import Param, RunTag
 
     record = read_record(work_dir)
     origin = dict(record["origin"])
     tags = {RUN_TAG: origin.pop("run"), "command": record["command"], "work_dir": str(work_dir), **origin}
     tags["mlflow.source.git.commit"] = origin["git_commit"]
-    run = store.run_tagged(tags[RUN_TAG]) or store.client.create_run(
-        store.experiment, tags=tags, run_name=work_dir.name
-    )
+    run = store.run_tagged(tags[RUN_TAG])
+    if run is None:
+        run = store.client.create_run(store.experiment, tags=tags, run_name=work_dir.name)
     params = {_key(name): shown_value(name, value) for name, value in record["params"].items()}
-    # MLflow never changes a parameter, and a resumed run can.
-    tags |= {f"resumed.{name}": value for name, value in params.items() if run.data.params.get(name, value) != value}
+    for name, value in params.items():
+        # MLflow never changes a parameter, and a resumed run can.
+        if name in run.data.params and run.data.params[name] != value:
+            tags[f"resumed.{name}"] = value
     store.client.log_batch(
         run.info.run_id,
         params=[Param(name, value) for name, value in params.items() if name not in run.data.params],
@@ -146,8 +178,9 @@ def _copy_progress(store: Store, work_dir: Path) -> str:
     if (work_dir / "history.csv").exists():
         with (work_dir / "history.csv").open(newline="", encoding="utf-8") as file:
             rows = [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(file)]
-        sent = run.data.metrics.get("epoch", 0)
-        _log_metrics(store, run.info.run_id, {int(row["epoch"]): row for row in rows if row["epoch"] > sent})
+        last_sent = run.data.metrics.get("epoch", 0)
+        unsent = {int(row["epoch"]): row for row in rows if row["epoch"] > last_sent}
+        _log_metrics(store, run.info.run_id, unsent)
     return run.info.run_id
 
 
@@ -160,5 +193,5 @@ def _log_metrics(store: Store, run_id: str, by_step: dict[int, dict[str, Any]]) 
 
 
 def _key(name: str) -> str:
-    """In the characters that MLflow allows."""
+    """``name``, with an underscore for each character that MLflow refuses in a parameter's or a metric's name."""
     return re.sub(r"[^\w. /-]|(?<=[/.])[/.]|/$", "_", name)

@@ -13,27 +13,40 @@ from filelock import FileLock
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
 
-LOCAL_STORE, RUN_TAG = "work_dirs/mlflow", "supermarket.run"
-# MLflow's own patience with a dead server is over ten minutes a request.
-_DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
-_DEFAULTS["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
+LOCAL_STORE = "work_dirs/mlflow"
+# The tag that holds the run id of a model's `origin`.
+RUN_TAG = "supermarket.run"
+_DEFAULT_ENVIRONMENT = {
+    # By default, MLflow waits over ten minutes a request for a dead server.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+_MAX_CAUSE_LENGTH = 300
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)\S*@|\?\w+=\S*")
 _LIBRARIES = ("mlflow", "sqlalchemy", "sqlite3", "requests", "urllib3", "boto3", "botocore")
 
 
 def store_uri() -> str:
+    """The store's address for MLflow. It can hold a password, so messages use ``store_name``."""
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{absolute(LOCAL_STORE)}/mlflow.db"
 
 
 def store_name() -> str:
+    """The store's address without its login and query."""
     return _LOGIN_OR_QUERY.sub("", store_uri())
 
 
 class Store:
-    """An ``MlflowClient`` as ``client``, and the experiment that runs go to."""
+    """An ``MlflowClient`` as ``client``, and the id of the ``experiment`` that runs go to.
+
+    Opening it turns MLflow's usage reports off. Raises ``UserError`` if MLflow is not installed.
+    """
 
     def __init__(self) -> None:
-        os.environ.update(_DEFAULTS | dict(os.environ) | {"MLFLOW_DISABLE_TELEMETRY": "true"})
+        for name, value in _DEFAULT_ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
         try:
             import mlflow
         except ModuleNotFoundError as error:
@@ -57,12 +70,13 @@ class Store:
         """The MLflow run of an ``origin``'s run id, or ``None``."""
         if not run.isalnum():
             return None
-        return next(iter(self.client.search_runs([self.experiment], f"tags.`{RUN_TAG}` = '{run}'")), None)
+        found = self.client.search_runs([self.experiment], f"tags.`{RUN_TAG}` = '{run}'")
+        return found[0] if found else None
 
 
 @contextmanager
 def opened_store() -> Iterator[Store]:
-    """Turns MLflow's failures into one line without the URI's password."""
+    """Open the store. MLflow's failures within the block become a one-line ``UserError`` without any password."""
     try:
         yield Store()
     except ModuleNotFoundError as error:
@@ -75,5 +89,5 @@ def opened_store() -> Iterator[Store]:
     except Exception as error:
         if not type(error).__module__.startswith(_LIBRARIES):
             raise
-        cause = _LOGIN_OR_QUERY.sub("", " ".join(str(error).split()))[:300]
+        cause = _LOGIN_OR_QUERY.sub("", " ".join(str(error).split()))[:_MAX_CAUSE_LENGTH]
         raise UserError(f"MLflow at {store_name()}: {cause}") from None

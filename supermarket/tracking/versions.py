@@ -15,25 +15,29 @@ from supermarket.evaluation.comparing import ModelScores, standing_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.output import claim
-from supermarket.runtime import DetectionPredictor, SegmentationPredictor
 from supermarket.runtime.bundles.bundle import Bundle, is_bundle
 from supermarket.runtime.bundles.folder import bundle_folder
+from supermarket.runtime.predictors.base import Predictor
 from supermarket.runtime.predictors.training_data import TrainingData
 from supermarket.tracking.store import Store
 
 logger = logging.getLogger(__name__)
-Model = DetectionPredictor | SegmentationPredictor
+# MLflow's alias of the current version.
 CURRENT = "current"
 _CHECKPOINT = "model.pth"
-# The versions that were current before, oldest first.
+# The model's tag that lists the versions that were current before, oldest first.
 _EARLIER = "earlier_versions"
 
 
 class Versions:
+    """The versions of the model ``name`` in the store's registry. They are numbered from 1."""
+
     def __init__(self, store: Store, name: str) -> None:
         if not re.fullmatch(r"\w[\w .-]*", name):
             raise UserError(f"A model's name takes letters, digits, spaces, dots and hyphens, unlike {name!r}.")
-        self.store, self.client, self.name = store, store.client, name
+        self.store = store
+        self.client = store.client
+        self.name = name
 
     def add(self, model: Path) -> int:
         """Copy a checkpoint or a bundle into the store, and return its number."""
@@ -45,13 +49,14 @@ class Versions:
             _copy(model, Path(scratch) if is_bundle(model) else Path(scratch, _CHECKPOINT))
             self.client.log_artifacts(run.run_id, scratch, "model")
         self.client.set_terminated(run.run_id)
-        tags = {**origin, "kind": f"{Bundle.read(model).backend} bundle" if is_bundle(model) else "checkpoint"}
+        kind = f"{Bundle.read(model).backend} bundle" if is_bundle(model) else "checkpoint"
+        tags = {**origin, "kind": kind}
         version = self.client.create_model_version(self.name, f"{run.artifact_uri}/model", run.run_id, tags)
         logger.info("%s is version %s of %s.", model, version.version, self.name)
         return int(version.version)
 
     def all(self) -> dict[int, Any]:
-        """MLflow's ``ModelVersion`` by number."""
+        """Each version's ``ModelVersion`` of MLflow, by rising number. Raises ``UserError`` for an unknown model."""
         if not self._registered():
             names = [model.name for model in self.client.search_registered_models()]
             raise UserError(f"There is no model named {self.name!r}.{did_you_mean(self.name, names)}")
@@ -59,6 +64,7 @@ class Versions:
         return {int(version.version): version for version in sorted(found, key=lambda version: int(version.version))}
 
     def current(self) -> int | None:
+        """The current version's number, or ``None`` if none has been promoted."""
         number = self.client.get_registered_model(self.name).aliases.get(CURRENT)
         return None if number is None else int(number)
 
@@ -73,10 +79,12 @@ class Versions:
     ) -> None:
         """Make a version current and put it at ``to``.
 
-        It is refused if it scores lower than the current one, or lacks a class that is not ``retired``.
+        It is scored on a ``split`` of ``data``, by default the dataset that it was trained on. Raises ``UserError`` if
+        it scores lower than the current one, or lacks a class that is not ``retired``.
         """
         with self._downloaded(number) as model:
-            candidate, current = load(model), self.current()
+            candidate = load(model)
+            current = self.current()
             data = data or candidate.trained_on.path
             if data is None:
                 raise UserError(f"Version {number} does not say what it was trained on. Name a dataset with --data.")
@@ -86,12 +94,15 @@ class Versions:
             else:
                 self._require_no_worse(number, candidate, dataset, split, retired)
         if current != number:
-            self._make_current(number, [*self._earlier(), *filter(None, [current])], to)
+            earlier = self._earlier()
+            if current is not None:
+                earlier.append(current)
+            self._make_current(number, earlier, to)
         elif to:
             self.fetch(number, to)
 
     def _require_no_worse(
-        self, number: int, candidate: Model, dataset: Dataset, split: str, retired: Collection[str]
+        self, number: int, candidate: Predictor[Any], dataset: Dataset, split: str, retired: Collection[str]
     ) -> None:
         """Score a version and the current one, both on the photos that neither was trained on."""
         current = self.current()
@@ -99,21 +110,22 @@ class Versions:
         refusal = f"Refusing version {number} of {self.name}, and version {current} stays"
         with self._downloaded(current) as model:
             incumbent = load(model)
-            if type(incumbent) is not type(candidate):
-                raise UserError(f"{refusal}: one is a detector and the other a segmentor.")
+            if incumbent.task != candidate.task:
+                raise UserError(f"{refusal}: it is for {candidate.task}, and that one for {incumbent.task}.")
             if lost := [name for name in incumbent.class_names if name not in (*candidate.class_names, *retired)]:
                 raise UserError(f"{refusal}: it lacks {', '.join(lost)}. Name delisted products with --retired.")
-            standing = self._score(number, candidate, dataset, split, rivals=[incumbent.trained_on])
+            scores = self._score(number, candidate, dataset, split, rivals=[incumbent.trained_on])
             to_beat = self._score(current, incumbent, dataset, split, rivals=[candidate.trained_on])
-        if untested := [name for name in incumbent.class_names if name not in (*standing.by_class, *retired)]:
+        if untested := [name for name in incumbent.class_names if name not in (*scores.by_class, *retired)]:
             logger.warning("That data does not test %s.", ", ".join(untested))
-        if standing.score < to_beat.score:
-            raise UserError(f"{refusal}: its {standing.metric} is {standing.score:.4f} against {to_beat.score:.4f}.")
+        if scores.score < to_beat.score:
+            raise UserError(f"{refusal}: its {scores.metric} is {scores.score:.4f} against {to_beat.score:.4f}.")
 
     def roll_back(self, to: Path | None = None) -> None:
         """Make the version current that was so before, and put it at ``to``."""
-        self.all()
-        if not (earlier := self._earlier()):
+        self.all()  # Raises for an unknown model.
+        earlier = self._earlier()
+        if not earlier:
             raise UserError(f"No earlier version of {self.name} was ever current, so there is none to go back to.")
         self._make_current(earlier[-1], earlier[:-1], to)
 
@@ -121,7 +133,8 @@ class Versions:
         return bool(self.client.search_registered_models(f"name = '{self.name}'"))
 
     def _earlier(self) -> list[int]:
-        return list(map(int, self.client.get_registered_model(self.name).tags.get(_EARLIER, "").split()))
+        tags = self.client.get_registered_model(self.name).tags
+        return [int(number) for number in tags.get(_EARLIER, "").split()]
 
     def _make_current(self, number: int, earlier: list[int], to: Path | None) -> None:
         if to:  # First, so that nothing changes if that place is refused.
@@ -131,17 +144,19 @@ class Versions:
         logger.info("Version %d of %s is current.", number, self.name)
 
     def _score(
-        self, number: int, model: Model, dataset: Dataset, split: str, rivals: Sequence[TrainingData] = ()
+        self, number: int, model: Predictor[Any], dataset: Dataset, split: str, rivals: Sequence[TrainingData] = ()
     ) -> ModelScores:
-        standing = standing_of(model, dataset, split, rivals)
-        photos = f"{standing.photos} {split} photos of data {fingerprint_of(dataset)}"
-        text = f"{standing.metric} {standing.score:.4f} on {photos}"
+        """Score a version on the photos that neither it nor its ``rivals`` were trained on, and tag it with that."""
+        scores = standing_of(model, dataset, split, rivals)
+        photos = f"{scores.photos} {split} photos of data {fingerprint_of(dataset)}"
+        text = f"{scores.metric} {scores.score:.4f} on {photos}"
         self.client.set_model_version_tag(self.name, str(number), "score", text)
         logger.info("Version %d: %s.", number, text)
-        return standing
+        return scores
 
     @contextmanager
     def _downloaded(self, number: int | None) -> Iterator[Path]:
+        """A temporary copy of a version, by default the current one: a checkpoint's file or a bundle's folder."""
         versions = self.all()
         number = self.current() if number is None else number
         if number not in versions:
