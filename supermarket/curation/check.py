@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 import numpy as np
+from typing_extensions import NotRequired, TypedDict
 
 from supermarket.errors import UserError
 from supermarket.evaluation.rarity import rarity_of
@@ -23,8 +24,33 @@ _MAX_SHOWN = 20
 _PERCENTILES = (0, 5, 50, 95, 100)
 
 
-def check(location: str) -> tuple[Dataset, dict[str, Any]]:
-    """The dataset, without what could not be read, and a report of plain values."""
+class ClassCounts(TypedDict):
+    """A class's ``boxes``, and the ``photos`` that show it, by split. ``rarity`` needs a training split."""
+
+    boxes: dict[str, int]
+    photos: dict[str, int]
+    rarity: NotRequired[str]
+
+
+class Report(TypedDict):
+    """The contents of ``report.json``.
+
+    ``splits`` has a line about each split. ``box_sizes`` has the percentiles of ``width`` and ``height`` in pixels.
+    ``warnings`` lists, for each kind, the files and lines where it was found.
+    """
+
+    path: str
+    format: str
+    splits: dict[str, str]
+    classes: dict[str, ClassCounts]
+    mask_classes: list[str]
+    box_sizes: dict[str, dict[str, float]]
+    warnings: dict[str, list[str]]
+    errors: list[str]
+
+
+def check(location: str | Path) -> tuple[Dataset, Report]:
+    """Read and decode the whole dataset at ``location``. Returns it, without what could not be read, and a report."""
     findings = Findings(collect=True)
     dataset = Dataset(location, findings)
     has_masks = any(record.mask for record in dataset.records)
@@ -36,30 +62,38 @@ def check(location: str) -> tuple[Dataset, dict[str, Any]]:
     mask_names = dataset.mask_legend.names if has_masks else ()
     _check_photos(dataset.splits, findings)
     names = dataset.class_names if dataset.splits else ()
-    classes = _class_table(names, dataset.splits, findings)
-    sizes = box_sizes(dataset.records)
+    classes = _class_table(names, dataset.splits)
+    _check_classes(classes, findings)
     warnings = defaultdict(list)
     for kind, place in findings.oddities:
         warnings[kind].append(place)
-    return dataset, {
-        "path": str(dataset.path),
-        "format": dataset.format,
-        "splits": {split.name: split.summary().partition(": ")[2] for split in dataset.splits},
-        "classes": classes,
-        "mask_classes": list(mask_names),
-        "box_sizes": {
-            side: dict(zip(map(str, _PERCENTILES), np.percentile(values, _PERCENTILES).round(1).tolist(), strict=True))
-            for side, values in zip(("width", "height"), sizes.T, strict=True)
-            if len(values)
-        },
-        "warnings": dict(warnings),
-        "errors": list(findings.errors),
-    }
+    report = Report(
+        path=str(dataset.path),
+        format=dataset.format,
+        splits={split.name: split.summary().removeprefix(f"{split.name}: ") for split in dataset.splits},
+        classes=classes,
+        mask_classes=list(mask_names),
+        box_sizes=_size_percentiles(box_sizes(dataset.records)),
+        warnings=dict(warnings),
+        errors=list(findings.errors),
+    )
+    return dataset, report
 
 
 def box_sizes(records: Sequence[Record]) -> np.ndarray:
+    """The ``(n, 2)`` widths and heights of all the records' boxes, in their photos' pixels."""
     boxes = np.concatenate([np.empty((0, 4)), *(record.boxes for record in records)])
     return boxes[:, 2:] - boxes[:, :2]
+
+
+def _size_percentiles(sizes_wh: np.ndarray) -> dict[str, dict[str, float]]:
+    if not len(sizes_wh):
+        return {}
+    table = {}
+    for column, side in enumerate(("width", "height")):
+        values = np.percentile(sizes_wh[:, column], _PERCENTILES).round(1).tolist()
+        table[side] = {str(rank): value for rank, value in zip(_PERCENTILES, values, strict=True)}
+    return table
 
 
 def _check_photos(splits: Sequence[Split], findings: Findings) -> None:
@@ -73,7 +107,9 @@ def _check_photos(splits: Sequence[Split], findings: Findings) -> None:
 
     photos = [(split.name, record) for split in splits for record in split.records]
     decoded = track(map_in_threads(decode, (record for _, record in photos)), "Decoding photos", len(photos))
-    sides, records, thumbnails = [], [], []
+    sides = []
+    records = []
+    thumbnails = []
     for (side, record), result in zip(photos, decoded, strict=True):
         if isinstance(result, UserError):
             findings.error(str(result))
@@ -85,55 +121,64 @@ def _check_photos(splits: Sequence[Split], findings: Findings) -> None:
     for group in copies.families(len(records), *relations):
         if len(group) > 1:
             members = [f"{records[index].image} ({sides[index]})" for index in group]
-            findings.note(LEAKS if len({sides[index] for index in group}) > 1 else COPIES, partial(", ".join, members))
+            spans_splits = len({sides[index] for index in group}) > 1
+            findings.note(LEAKS if spans_splits else COPIES, partial(", ".join, members))
 
 
-def _class_table(names: Sequence[str], splits: Sequence[Split], findings: Findings) -> dict[str, dict[str, Any]]:
-    boxes = {split.name: split.boxes_per_class().tolist() for split in splits}
-    photos = {split.name: split.photos_per_class().tolist() for split in splits}
-    table: dict[str, dict[str, Any]] = {}
-    spellings = defaultdict(list)
-    for index, name in enumerate(names):
-        table[name] = {
-            key: {side: counts[index] for side, counts in column.items()}
-            for key, column in (("boxes", boxes), ("photos", photos))
-        }
-        if "train" in photos:
-            table[name]["rarity"] = rarity_of(photos["train"][index])
-        for side in ("train", "val"):
-            if side in boxes and not boxes[side][index]:
-                findings.note(f"classes with no box in {side}", partial(str, name))
-        spellings["".join(filter(str.isalnum, name.casefold()))].append(name)
-    for alike in spellings.values():
-        if len(alike) > 1:
-            findings.note("sets of class names that differ only in case or punctuation", partial(", ".join, alike))
+def _class_table(names: Sequence[str], splits: Sequence[Split]) -> dict[str, ClassCounts]:
+    table = {name: ClassCounts(boxes={}, photos={}) for name in names}
+    for split in splits:
+        boxes = split.boxes_per_class().tolist()
+        photos = split.photos_per_class().tolist()
+        for index, name in enumerate(names):
+            table[name]["boxes"][split.name] = boxes[index]
+            table[name]["photos"][split.name] = photos[index]
+            if split.name == "train":
+                table[name]["rarity"] = rarity_of(photos[index])
     return table
 
 
-def format_report(report: dict[str, Any]) -> str:
-    lines = [f"{report['path']}: {report['format']}", *(f"  {name}: {text}" for name, text in report["splits"].items())]
+def _check_classes(classes: dict[str, ClassCounts], findings: Findings) -> None:
+    """Note the classes that a split lacks, and the names that look like spellings of one."""
+    spellings = defaultdict(list)
+    for name, counts in classes.items():
+        for side in ("train", "val"):
+            if counts["boxes"].get(side) == 0:
+                findings.note(f"classes with no box in {side}", partial(str, name))
+        letters_and_digits = "".join(filter(str.isalnum, name.casefold()))
+        spellings[letters_and_digits].append(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            findings.note("sets of class names that differ only in case or punctuation", partial(", ".join, alike))
+
+
+def format_report(report: Report) -> str:
+    """The report as ``data check`` prints it, with only the first 20 places of each kind of warning."""
+    lines = [f"{report['path']}: {report['format']}"]
+    lines += [f"  {name}: {text}" for name, text in report["splits"].items()]
     if report["mask_classes"]:
-        lines.append(
-            "  mask classes: " + ", ".join(f"{value} {name}" for value, name in enumerate(report["mask_classes"]))
-        )
+        numbered = [f"{value} {name}" for value, name in enumerate(report["mask_classes"])]
+        lines.append(f"  mask classes: {', '.join(numbered)}")
     if report["classes"]:
-        lines += [
-            "",
-            "Boxes (photos) by class:",
-            "".join(f"{name:>16}" for name in report["splits"]) + f"{'':>10}  class",
-        ]
-    for name, row in report["classes"].items():
-        cells = (f"{row['boxes'][side]} ({row['photos'][side]})" for side in report["splits"])
-        lines.append("".join(f"{cell:>16}" for cell in cells) + f"{row.get('rarity', ''):>10}  {name}")
+        lines += ["", "Boxes (photos) by class:", _table_row(list(report["splits"]), "", "class")]
+    for name, counts in report["classes"].items():
+        cells = [f"{counts['boxes'][side]} ({counts['photos'][side]})" for side in report["splits"]]
+        lines.append(_table_row(cells, counts.get("rarity", ""), name))
     for side, sizes in report["box_sizes"].items():
         lines.append(
-            "Box {} in pixels: least {:g}, 5% {:g}, median {:g}, 95% {:g}, most {:g}".format(side, *sizes.values())
+            f"Box {side} in pixels: least {sizes['0']:g}, 5% {sizes['5']:g}, median {sizes['50']:g}, "
+            f"95% {sizes['95']:g}, most {sizes['100']:g}"
         )
-    sections = {f"Warning: {len(places)} {kind}": places for kind, places in report["warnings"].items()}
-    for title, entries in sections.items():
-        lines += ["", title, *(f"  {entry}" for entry in entries[:_MAX_SHOWN])]
-        if len(entries) > _MAX_SHOWN:
-            lines.append(f"  and {len(entries) - _MAX_SHOWN} more, all in report.json")
+    for kind, places in report["warnings"].items():
+        lines += ["", f"Warning: {len(places)} {kind}"]
+        lines += [f"  {place}" for place in places[:_MAX_SHOWN]]
+        if len(places) > _MAX_SHOWN:
+            lines.append(f"  and {len(places) - _MAX_SHOWN} more, all in report.json")
     if report["errors"]:
-        lines += ["", f"{len(report['errors'])} errors:", *(f"  {error}" for error in report["errors"])]
+        lines += ["", f"{len(report['errors'])} errors:"]
+        lines += [f"  {error}" for error in report["errors"]]
     return "\n".join(lines)
+
+
+def _table_row(cells: Sequence[str], rarity: str, name: str) -> str:
+    return "".join(f"{cell:>16}" for cell in cells) + f"{rarity:>10}  {name}"

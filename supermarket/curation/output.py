@@ -12,17 +12,22 @@ from supermarket.formats.paths import absolute
 from supermarket.output import claim
 
 
-def output_folder(dataset: Dataset, out: Path | None, command: str) -> Path:
-    """``out``, which must lie outside the source, or else a default that does."""
+def output_folder(dataset: Dataset, out: str | Path | None, command: str) -> Path:
+    """The absolute folder that ``data COMMAND`` writes to. Raises ``UserError`` if ``out`` lies in the dataset.
+
+    Without ``out``, it is one below ``work_dirs`` or, if that lies in the dataset, a new temporary folder.
+    """
     name = dataset.path.name if dataset.path.is_dir() else dataset.path.parent.name
     folder = absolute(out or Path("work_dirs", f"data_{command}", name))
     resolved = folder.resolve()
-    inside = folders_of(dataset).intersection([resolved, *resolved.parents])
-    if inside and out:
+    enclosing = folders_of(dataset).intersection([resolved, *resolved.parents])
+    if not enclosing:
+        return folder
+    if out:
         raise UserError(
-            f"{folder} lies in the source data ({min(inside)}), which is never changed. Choose another --out."
+            f"{folder} lies in the source data ({min(enclosing)}), which is never changed. Choose another --out."
         )
-    return Path(tempfile.mkdtemp(prefix=f"data_{command}_")) if inside else folder
+    return Path(tempfile.mkdtemp(prefix=f"data_{command}_"))
 
 
 @contextmanager

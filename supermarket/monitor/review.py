@@ -12,8 +12,9 @@ from supermarket.evaluation.comparing import ModelScores, standing_of
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.formats.findings import Findings
 from supermarket.formats.images.reading import read_image
-from supermarket.formats.prelabels import write_for_labelimg, write_for_labelme
 from supermarket.formats.shapes import BACKGROUND, BACKGROUND_NAME, Shape, extent
+from supermarket.formats.writers.labelimg import write_for_labelimg
+from supermarket.formats.writers.labelme import write_for_labelme
 from supermarket.monitor.review_files import ReviewFiles, new_frame_name
 from supermarket.monitor.settings import ReviewSettings
 from supermarket.runtime import DetectionPredictor, Detections, Segmentation, SegmentationPredictor
