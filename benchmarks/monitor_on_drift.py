@@ -24,31 +24,35 @@ from supermarket.datasets.demo.catalogue import shelf_shares
 from supermarket.datasets.demo.scene import draw_scene
 from supermarket.formats.images.reading import images_under, read_image, write_image
 from supermarket.monitor.service import monitor
-from supermarket.monitor.settings import Settings
-from supermarket.monitor.signals import MIN_SCORE
+from supermarket.monitor.settings import Settings, read_settings
+from supermarket.monitor.tasks import MIN_SCORE
 from supermarket.support.memory import keep_freed_memory
 
 Frames = Iterator[np.ndarray]
-NORMAL_FRAMES, FAULTY_FRAMES = 2000, 60
+NORMAL_FRAMES = 2000
+FAULTY_FRAMES = 60
 random = np.random.default_rng(7)
 
 
 def drawn(products: int, launched: int = 0) -> Frames:
+    """Endless demo shelves of so many ``products``, of which the last ``launched`` fill much of the shelf."""
     return (draw_scene(random, shares=shelf_shares(products, launched)).image for _ in count())
 
 
 def sampled(folder: Path) -> Frames:
+    """Endless photos of a folder, drawn at random."""
     photos = list(images_under(folder))
     return (read_image(photos[random.integers(len(photos))]) for _ in count())
 
 
 def filmed(image: np.ndarray) -> np.ndarray:
-    """With a sensor's noise and a flicker of light."""
+    """The BGR picture with a sensor's noise and a flicker of light."""
     noise = random.integers(-3, 4, (*image.shape[:2], 1))
     return (image * random.uniform(0.95, 1.05) + noise).clip(0, 255).astype(np.uint8)
 
 
 def fixed(frames: Frames) -> Frames:
+    """The first of the frames, over and over."""
     shelf = next(frames)
     return (shelf for _ in count())
 
@@ -56,24 +60,29 @@ def fixed(frames: Frames) -> Frames:
 def with_shoppers(frames: Frames) -> Frames:
     """Someone hides a fifth of the first frame's shelf, a tenth of the time."""
     for shelf in fixed(frames):
-        frame, fifth = shelf.copy(), shelf.shape[1] // 5
+        frame = shelf.copy()
+        fifth = shelf.shape[1] // 5
         if random.random() < 0.1:
-            frame[:, (left := random.integers(4 * fifth)) : left + fifth] = random.integers(30, 120, 3)
+            colour = random.integers(30, 120, 3)
+            left = random.integers(4 * fifth)
+            frame[:, left : left + fifth] = colour
         yield frame
 
 
 def played(bundle: Path, folder: Path, frames: Frames, amount: int) -> Settings:
-    """Put frames where the monitor in ``folder`` takes them from."""
+    """Put so many frames where the monitor in ``folder`` takes them from, and return its settings."""
     shutil.rmtree(folder / "frames", ignore_errors=True)
     batch = time.time_ns()
     for index, frame in enumerate(islice(frames, amount)):
         write_image(folder / "frames" / f"{batch}_{index:05d}.jpg", frame)
-    return Settings(folder, str(bundle), {"camera": "frames"}, port=0)
+    settings = {"bundle": str(bundle), "sources": {"camera": "frames"}, "port": 0}
+    (folder / "monitor.yaml").write_text(json.dumps(settings))
+    return read_settings(folder / "monitor.yaml")
 
 
 def first_alarm(settings: Settings) -> str:
-    """After how many of the latest frames it came, and why."""
-    with closing(sqlite3.connect(settings.folder / "monitor_state/history.sqlite")) as history:
+    """A line that says how many frames after the normal ones the first alarm came, and why."""
+    with closing(sqlite3.connect(settings.state_folder / "history.sqlite")) as history:
         alarm = history.execute("SELECT time, details FROM events WHERE kind = 'alarm'").fetchone()
         if alarm is None:
             return "no alarm"
@@ -83,6 +92,7 @@ def first_alarm(settings: Settings) -> str:
 
 
 def delays(bundle: Path, normal: Frames, unfamiliar: Frames, scratch: Path) -> None:
+    """Print whether normal frames raise an alarm, and how soon each kind of fault after them does."""
     settings = played(bundle, scratch / "normal", map(filmed, normal), NORMAL_FRAMES)
     monitor(settings, once=True)
     print(f"  {NORMAL_FRAMES} normal frames: {first_alarm(settings)}")
@@ -95,12 +105,13 @@ def delays(bundle: Path, normal: Frames, unfamiliar: Frames, scratch: Path) -> N
     }
     for name, frames in faults.items():
         shutil.copytree(scratch / "normal/monitor_state", scratch / name / "monitor_state")
-        monitor(faulty := played(bundle, scratch / name, frames, FAULTY_FRAMES), once=True)
+        faulty = played(bundle, scratch / name, frames, FAULTY_FRAMES)
+        monitor(faulty, once=True)
         print(f"  {name}: {first_alarm(faulty)}", flush=True)
 
 
 def cost(bundle: Path, folder: Path) -> None:
-    """All that the loop did between inferences, and what its lower threshold adds to each.
+    """Print the time that the loop spent between inferences, and what its lower threshold adds to each.
 
     Both are taken frame by frame, since a machine's speed varies by more than this between two loops.
     """
@@ -108,9 +119,11 @@ def cost(bundle: Path, folder: Path) -> None:
         rows = np.array(history.execute("SELECT 1000 * time, milliseconds FROM frames").fetchall())
     between = (rows[-1, 0] - rows[0, 0]) / rows[1:, 1].sum() - 1
     plain = supermarket.load(bundle)
-    predictors, seconds = [plain, plain.with_settings(conf=min(plain.box_filter.conf, MIN_SCORE))], [0.0, 0.0]
+    predictors = [plain, plain.with_settings(conf=min(plain.box_filter.conf, MIN_SCORE))]
+    seconds = [0.0, 0.0]
     for index, photo in enumerate(images_under(folder / "frames")):
-        for which in (index % 2, 1 - index % 2):
+        # They take turns to go first, since the second finds the photo in the cache.
+        for which in (1, 0) if index % 2 else (0, 1):
             started = time.perf_counter()
             predictors[which](photo)
             seconds[which] += time.perf_counter() - started
@@ -120,6 +133,7 @@ def cost(bundle: Path, folder: Path) -> None:
 
 
 def main() -> None:
+    """Measure the bundle that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=lambda text: Path(text).absolute())
     parser.add_argument("--normal", type=Path, help="photos like the training data, but not of it")

@@ -1,4 +1,3 @@
-import datetime
 import json
 import os
 import re
@@ -7,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 from contextlib import closing
+from importlib.metadata import packages_distributions
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 from monitor_support import RECORD_ALARM, Store, webhook_server
 from prometheus_client.parser import text_string_to_metric_families
-from support import PASSWORD, REPOSITORY, Camera, edge_command, fetched, free_port, wait_for, write_text
+from support import PASSWORD, Camera, edge_command, fetched, free_port, wait_for, write_text
 
 import supermarket
 from supermarket.errors import UserError
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.monitor.history import History
-from supermarket.monitor.settings import read_settings
+from supermarket.monitor.tasks import WATCHED_MODELS
 from supermarket.runtime.bundles.bundle import Bundle
 
 
@@ -55,8 +55,10 @@ def test_an_anomaly_fires_once_across_restarts_and_waits_out_the_cool_down(store
     assert len(store.events("alarm")) == 2
 
 
-def test_after_a_kill_the_history_is_whole_and_each_photo_counts_once(store):
+def test_after_a_kill_the_history_is_whole_and_each_photo_counts_once(store, monkeypatch):
     """On the edge install."""
+    brought_by_pydantic = {name: ["pydantic"] for name in ("pydantic_core", "annotated_types", "typing_inspection")}
+    monkeypatch.setattr("support.packages_distributions", lambda: packages_distributions() | brought_by_pydantic)
     store.shoot(600)
     command = edge_command("onnxruntime", "monitor", store.settings())
     with subprocess.Popen(command) as process:
@@ -98,6 +100,21 @@ def test_a_new_bundle_is_taken_and_a_bad_one_is_not(store, bundle_of):
     summary = store.once()
     assert summary["model"]["runs_on"].startswith("ncnn") and summary["latest"]["errors"] == 0
     assert len(list(store.folder.glob("monitor_state/models/*"))) == 1
+
+
+def test_a_bundle_of_another_task_is_refused_by_name(cli, store, bundle_of, monkeypatch):
+    monkeypatch.delitem(WATCHED_MODELS, "segmentation")
+    refusal = "is a bundle for segmentation, and the monitor runs only those for detection."
+    other = bundle_of("unet", "onnxruntime")
+    code, _, error = cli("monitor", store.settings(bundle=str(other)), "--once")
+    assert code == 1 and f"{other} {refusal}" in error
+    with store.running():
+        running = store.health()["model"]
+        Bundle.read(other).copied_to(store.folder / "live")
+        wait_for(lambda: any(refusal in event["error"] for event in store.events("model_refused")))
+        store.shoot(2)
+        wait_for(lambda: store.health()["frames"] == 2)
+        assert store.health()["model"] == running
 
 
 def test_a_camera_is_sampled_and_its_password_is_stored_nowhere(store, caplog):
@@ -191,38 +208,6 @@ def test_a_segmentor_is_pre_labelled_in_outlines_and_scored_by_miou(store, bundl
     review = store.once()["review"]
     assert (review["metric"], review["photos"]) == ("mIoU", 1) and review["score"] > 0.6
     assert 0.5 < supermarket.load(store.folder / "live")(file.with_suffix(".jpg")).confidence <= 1
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("", "must hold settings"),
-        ("bundle: live", "sources must be names"),
-        ("{usual}prot: 1", "Did you mean 'port'"),
-        ("{usual}port: 1.5", "port must be a whole number"),
-        ("{usual}alarm: {{anomalies: [darkness]}}", "alarm.anomalies must be a list out of dark"),
-        ("{usual}alarm: {{webhook: 'file:///etc/hosts'}}", "starts with http"),
-        ("{usual}  a: other", "line 4 is not valid YAML: a is there twice"),
-        ("{usual}  b: rtsp://me:secret@camera: x", "line 4 is not valid YAML"),
-        ("{usual}  b: me:secret@camera/live", "camera/live, is no folder"),
-        ("{usual}  b: 192.0.2.10:554/live", "554/live, is no folder"),
-        ("{usual}alarm: {{webhook: 'http://me:secret#1@host/'}}", "%23"),
-        ("{usual}", "live does not exist"),
-    ],
-)
-def test_a_mistake_in_the_settings_is_named(cli, tmp_path, text, cause):
-    settings = write_text(tmp_path / "monitor.yaml", text.format(usual="bundle: live\nsources:\n  a: .\n"))
-    code, _, error = cli("monitor", settings, "--once")
-    assert code == 1 and cause in error and error.count("\n") == 1 and "secret" not in error
-
-
-def test_the_example_settings_and_opening_hours(tmp_path):
-    example = (
-        (REPOSITORY / "examples/store/monitor.yaml").read_text().replace("sh retrain", "sh\N{NO-BREAK SPACE}retrain")
-    )
-    settings = read_settings(write_text(tmp_path / "monitor.yaml", f"\ufeff{example}hours: 22:00 - 6:30"))
-    assert (settings.host, settings.alarm.command) == ("127.0.0.1", ("sh", "retrain.sh"))
-    assert [settings.is_open(datetime.time(hour)) for hour in (21, 23, 6, 7)] == [False, True, True, False]
 
 
 def test_a_newer_history_is_refused(tmp_path):

@@ -15,16 +15,18 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-_LOCK, _FAILURE = ".command.lock", ".command.failure"
+_LOCK = ".command.lock"
+_FAILURE = ".command.failure"
 _SECONDS_TO_END = 10
 
 
 class AlarmCommand:
-    """The command ``words``, which runs in ``folder``. Its lock, and word of its failure, lie in ``state``."""
+    """The command ``words``, which runs in ``folder``. Its lock and its failure message lie in ``state``."""
 
     def __init__(self, words: Sequence[str], timeout_minutes: float, folder: Path, state: Path) -> None:
         self._supervised = [sys.executable, __file__, str(state), str(timeout_minutes), *words]
-        self._folder, self._state = folder, state
+        self._folder = folder
+        self._state = state
         self._supervisor: subprocess.Popen[bytes] | None = None
 
     def start(self, details: bytes) -> int:
@@ -57,6 +59,7 @@ class AlarmCommand:
 
 
 def _supervise(state: Path, timeout_minutes: float, words: Sequence[str]) -> None:
+    """Run the command while holding the lock, and leave a message in ``state`` if it fails."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with FileLock(state / _LOCK):
         if failure := _run(words, timeout_minutes):
@@ -64,6 +67,7 @@ def _supervise(state: Path, timeout_minutes: float, words: Sequence[str]) -> Non
 
 
 def _run(words: Sequence[str], timeout_minutes: float) -> str | None:
+    """Run the command to its end. Returns how it failed, as the rest of "The command ...", or ``None``."""
     try:
         process = subprocess.Popen(words, start_new_session=True)
     except OSError as error:

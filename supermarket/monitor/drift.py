@@ -1,5 +1,6 @@
-"""Telling, without labels, that a source's latest frames are unlike its first."""
+"""Telling, without labels, that a source's latest frames are unlike its usual ones."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,9 @@ from statistics import fmean, median
 
 import numpy as np
 
-from supermarket.monitor.signals import Signals
+from supermarket.monitor.signals import PictureSignals, Signals
 
-# A camera's faults, of which the first that holds explains the rest; the model's drift; and those found elsewhere.
+# Each kind of anomaly, with what it means.
 CAMERA_FAULTS = {
     "dark": "the picture is much darker than it was",
     "blocked": "the picture has lost its contrast, as behind something that covers the lens",
@@ -22,132 +23,208 @@ MODEL_DRIFTS = {
     "class_mix": "the model sees other classes than it did",
     "few_products": "the model finds far fewer products than it did",
 }
-SILENT, LOW_SCORE = "silent", "low_score"
+# The service finds these two itself.
+SILENT = "silent"
+LOW_SCORE = "low_score"
 ANOMALIES = {
     **CAMERA_FAULTS,
     **MODEL_DRIFTS,
     SILENT: "the source gives no frames that can be used",
     LOW_SCORE: "the model scores below review.least_score on corrected frames",
 }
-_MIN_USUAL_FRAMES, _MAX_USUAL_FRAMES = 20, 300
-_MIN_BRIGHTNESS, _MIN_CONTRAST = 20, 0.04
-# A change must be both large and unlikely: a fixed camera's frames are so alike that any change is unlikely.
-_MIN_SHARE_OF_USUAL, _MIN_CONFIDENCE_DROP, _MIN_RISE_OF_DOUBT, _MIN_MIX_SHIFT = 0.55, 0.02, 0.25, 0.25
+
+_MIN_BASELINE_FRAMES = 20
+_MAX_BASELINE_FRAMES = 300
+_GOLDEN_RATIO_STEP = 0.6180339887
+# These limits need no baseline.
+_MIN_PICTURE = PictureSignals(brightness=20, contrast=0.04, sharpness=0)
+_MIN_FROZEN_SHARE = 0.9
+_UNSURE_WITHOUT_BASELINE = 0.5
+# A change must be large...
+_MIN_SHARE_OF_USUAL = 0.55
+_MIN_CONFIDENCE_DROP = 0.02
+_MIN_RISE_OF_DOUBT = 0.25
+_MIN_MIX_SHIFT = 0.25
+# ...as well as unlikely, since a fixed camera's frames are so alike that any change is unlikely.
 _STANDARD_ERRORS = 4.5
+_CHECKS_PER_WINDOW = 8
 # An anomaly begins, or ends, once so many checks in a row agree.
-_CHECKS_PER_WINDOW, _CHECKS_TO_BEGIN, _CHECKS_TO_END = 8, 2, 16
+_CHECKS_TO_BEGIN = 2
+_CHECKS_TO_END = 16
 
 
 @dataclass
-class Usual:
-    """An even sample of a source's ``sound_frames``. A new model starts ``results`` afresh; ``pictures`` stay."""
+class Baseline:
+    """What is usual for a source: an even sample of the frames that were sound, of which there were ``sound_frames``.
+
+    A row of ``pictures`` is brightness, contrast and sharpness. A row of ``results`` is the confidence and then the
+    mix of classes. The history stores these fields by name.
+    """
 
     pictures: list[list[float]] = field(default_factory=list)
     results: list[list[float]] = field(default_factory=list)
     sound_frames: int = 0
 
     def add(self, signals: Signals) -> bool:
-        """Whether the frame was sampled. Ever fewer are, so a slow drift does not become usual."""
+        """Offer a sound frame to the sample, and return whether it was taken.
+
+        This is reservoir sampling: ever fewer frames are taken, so a slow drift does not become usual.
+        """
         self.sound_frames += 1
-        is_full = len(self.results) >= _MAX_USUAL_FRAMES
-        # Steps of the golden ratio spread as evenly as chance would, and repeat from run to run.
-        place = int(self.sound_frames * (self.sound_frames * 0.6180339887 % 1)) if is_full else len(self.results)
-        if place >= _MAX_USUAL_FRAMES:
+        place = len(self.results)
+        if place >= _MAX_BASELINE_FRAMES:
+            # Steps of the golden ratio spread as evenly as chance would, and repeat from run to run.
+            fraction = self.sound_frames * _GOLDEN_RATIO_STEP % 1
+            place = int(self.sound_frames * fraction)
+        if place >= _MAX_BASELINE_FRAMES:
             return False
-        self.pictures[place : place + 1] = [list(signals[:3])]
-        self.results[place : place + 1] = [[signals.confidence, *signals.mix.tolist()]]
+        # Assigning to a slice replaces the row, or appends one at the list's end.
+        self.pictures[place : place + 1] = [list(signals.picture)]
+        self.results[place : place + 1] = [[signals.model.confidence, *signals.model.mix.tolist()]]
         return True
 
 
 class DriftWatch:
-    """Judges the model on ``window`` frames, and the camera on the later half of them.
+    """Judges the model on a source's latest ``window`` frames, and the camera on the later half of them.
 
-    A frame joins ``usual`` only after its window has passed as sound.
+    ``suspected`` has the kinds of anomaly that the last check found, and ``anomalies`` those that have lasted. A
+    frame joins the ``baseline`` only after its window has passed as sound.
     """
 
-    def __init__(self, window: int, usual: Usual, anomalies: Sequence[str] = ()) -> None:
-        self.usual, self.anomalies, self.suspected = usual, set(anomalies), set(anomalies)
-        self._window, self._step = window, window // _CHECKS_PER_WINDOW
+    def __init__(self, window: int, baseline: Baseline, anomalies: Sequence[str] = ()) -> None:
+        self.baseline = baseline
+        self.anomalies = set(anomalies)
+        self.suspected = set(anomalies)
+        self._window = window
+        self._frames_per_check = window // _CHECKS_PER_WINDOW
         self._latest: deque[Signals] = deque(maxlen=window)
-        self._unjudged = self._unsummarised = 0
+        self._frames_since_check = 0
+        # For each kind, how many checks in a row have disagreed with `anomalies`.
         self._streaks = dict.fromkeys([*CAMERA_FAULTS, *MODEL_DRIFTS], 0)
-        self._summarise()
+        self._update_limits()
 
     def add(self, signals: Signals) -> None:
+        """Take in the next frame. Eight times in each window, that updates ``suspected`` and ``anomalies``."""
         self._latest.append(signals)
-        self._unjudged += 1
-        if self._unjudged < self._step or 2 * len(self._latest) < self._window:
+        self._frames_since_check += 1
+        if self._frames_since_check < self._frames_per_check or len(self._latest) < self._window / 2:
             return
-        self._unjudged, latest = 0, list(self._latest)
-        self.suspected = self._camera_fault(latest[-self._window // 2 :]) or self._model_drifts(latest)
-        for kind in self._streaks:
-            self._streaks[kind] = (self._streaks[kind] + 1) * ((kind in self.suspected) != (kind in self.anomalies))
-            if self._streaks[kind] >= (_CHECKS_TO_END if kind in self.anomalies else _CHECKS_TO_BEGIN):
-                self._streaks[kind] = 0
-                self.anomalies ^= {kind}
-        if not (self.suspected or self.anomalies) and len(latest) == self._window:
-            self._unsummarised += sum(self.usual.add(signals) for signals in latest[: self._step])
-            if self._unsummarised >= max(1, len(self.usual.results) / 5):
-                self._summarise()
+        self._frames_since_check = 0
+        latest = list(self._latest)
+        later_half = latest[-math.ceil(self._window / 2) :]
+        self.suspected = self._camera_fault(later_half) or self._model_drifts(latest)
+        self._update_anomalies()
+        if not self.suspected and not self.anomalies and len(latest) == self._window:
+            self._learn_from(latest[: self._frames_per_check])
 
     def is_faulty(self, signals: Signals) -> bool:
         """Whether this one picture is too dark, flat or blurred."""
-        return any(value < limit for value, limit in zip(signals[:3], self._limits, strict=True))
+        return any(value < limit for value, limit in zip(signals.picture, self._min_picture, strict=True))
 
     def is_unsure(self, signals: Signals) -> bool:
         """Whether the model is unusually unsure of this one frame."""
-        return signals.confidence < (self._results.doubtful_below if self._results else 0.5)
+        limit = self._model_limits.unsure_below if self._model_limits else _UNSURE_WITHOUT_BASELINE
+        return signals.model.confidence < limit
 
-    def _summarise(self) -> None:
-        self._unsummarised, self._limits = 0, [_MIN_BRIGHTNESS, _MIN_CONTRAST, 0]
-        if len(self.usual.pictures) >= _MIN_USUAL_FRAMES:
-            relative = _MIN_SHARE_OF_USUAL * np.median(self.usual.pictures, axis=0)
-            self._limits = np.maximum(self._limits, relative).tolist()
-        results = np.array(self.usual.results)
-        self._results = _Results(results, self._window) if len(results) >= _MIN_USUAL_FRAMES else None
+    def _update_anomalies(self) -> None:
+        for kind in self._streaks:
+            is_going_on = kind in self.anomalies
+            if is_going_on == (kind in self.suspected):
+                self._streaks[kind] = 0
+                continue
+            self._streaks[kind] += 1
+            if is_going_on and self._streaks[kind] >= _CHECKS_TO_END:
+                self.anomalies.remove(kind)
+                self._streaks[kind] = 0
+            elif not is_going_on and self._streaks[kind] >= _CHECKS_TO_BEGIN:
+                self.anomalies.add(kind)
+                self._streaks[kind] = 0
 
-    def _camera_fault(self, latest: Sequence[Signals]) -> set[str]:
-        pictures = [signals[:3] for signals in latest]
-        columns = zip(*pictures, strict=True)
-        dark, blocked, blurred = (median(values) < limit for values, limit in zip(columns, self._limits, strict=True))
-        # A live sensor's noise changes these in every frame.
-        frozen = sum(earlier == later for earlier, later in pairwise(pictures)) >= 0.9 * (len(pictures) - 1)
-        faults = [kind for kind, holds in zip(CAMERA_FAULTS, (dark, blocked, frozen, blurred), strict=True) if holds]
-        return set(faults[:1])
+    def _learn_from(self, sound_frames: Sequence[Signals]) -> None:
+        """Offer frames to the baseline. The limits follow it once a fifth of it is new."""
+        for signals in sound_frames:
+            if self.baseline.add(signals):
+                self._samples_since_update += 1
+        if self._samples_since_update >= max(1, len(self.baseline.results) / 5):
+            self._update_limits()
 
-    def _model_drifts(self, latest: Sequence[Signals]) -> set[str]:
-        # Faulty pictures at a fault's start or end would pass for the model's drift.
-        if self._results is None or len(latest) < self._window or sum(map(self.is_faulty, latest)) > self._step:
+    def _update_limits(self) -> None:
+        self._samples_since_update = 0
+        self._min_picture = _MIN_PICTURE
+        if len(self.baseline.pictures) >= _MIN_BASELINE_FRAMES:
+            share_of_usual = _MIN_SHARE_OF_USUAL * np.median(self.baseline.pictures, axis=0)
+            self._min_picture = PictureSignals(*np.maximum(_MIN_PICTURE, share_of_usual).tolist())
+        self._model_limits: _ModelLimits | None = None
+        if len(self.baseline.results) >= _MIN_BASELINE_FRAMES:
+            self._model_limits = _ModelLimits(np.array(self.baseline.results), self._window)
+
+    def _camera_fault(self, frames: Sequence[Signals]) -> set[str]:
+        """At most one fault, since each explains those after it: a dark picture also lacks contrast."""
+        pictures = [signals.picture for signals in frames]
+        if median(picture.brightness for picture in pictures) < self._min_picture.brightness:
+            return {"dark"}
+        if median(picture.contrast for picture in pictures) < self._min_picture.contrast:
+            return {"blocked"}
+        # A live sensor's noise changes the signals in every frame.
+        repeats = [later for earlier, later in pairwise(pictures) if earlier == later]
+        if len(repeats) >= _MIN_FROZEN_SHARE * (len(pictures) - 1):
+            return {"frozen"}
+        if median(picture.sharpness for picture in pictures) < self._min_picture.sharpness:
+            return {"blurred"}
+        return set()
+
+    def _model_drifts(self, frames: Sequence[Signals]) -> set[str]:
+        if self._model_limits is None or len(frames) < self._window:
             return set()
-        holds = self._results.compared_with(
-            fmean(signals.confidence for signals in latest), np.array([signals.mix for signals in latest]).sum(axis=0)
-        )
-        return {kind for kind, drifted in zip(MODEL_DRIFTS, holds, strict=True) if drifted}
+        # Faulty pictures at a fault's start or end would pass for the model's drift.
+        faulty = [signals for signals in frames if self.is_faulty(signals)]
+        if len(faulty) > self._frames_per_check:
+            return set()
+        mean_confidence = fmean(signals.model.confidence for signals in frames)
+        total_mix = np.array([signals.model.mix for signals in frames]).sum(axis=0)
+        return self._model_limits.drifts(mean_confidence, total_mix)
 
 
-class _Results:
-    """What a window of usual frames looks like, and how far chance moves it."""
+class _ModelLimits:
+    """How far the model's signals over ``window`` frames may lie from ``results``, the rows of a ``Baseline``."""
 
     def __init__(self, results: np.ndarray, window: int) -> None:
-        confidences, mixes = results[:, 0], results[:, 1:]
-        # The usual mean is a sample too, and few frames can understate the spread.
-        chance = (1 / window + 1 / len(results)) ** 0.5 * (1 + 8 / len(results))
-        confidence, spread = float(confidences.mean()), float(confidences.std())
-        large = max(_MIN_CONFIDENCE_DROP, _MIN_RISE_OF_DOUBT * (1 - confidence))
-        self.least_confidence = confidence - max(large, _STANDARD_ERRORS * chance * spread)
-        self.doubtful_below = confidence - max(large, 2 * spread)
-        counts = mixes.sum(axis=1)
-        unlikely_count = counts.mean() - _STANDARD_ERRORS * chance * counts.std()
-        self.least_count = window * min(_MIN_SHARE_OF_USUAL * counts.mean(), unlikely_count)
-        self.shares = mixes.sum(axis=0) / max(counts.sum(), 1e-9)
-        errors = chance * (mixes - counts[:, None] * self.shares).std(axis=0) / max(counts.mean(), 1e-9)
-        # The mean and the spread of a sum of half-normal deviations, halved as the distance is.
-        self.mix_shift = max(
-            _MIN_MIX_SHIFT, 0.4 * errors.sum() + _STANDARD_ERRORS * 0.3 * float(np.linalg.norm(errors))
-        )
+        # A frame's standard deviation times this is the standard error of a window's mean against the baseline's.
+        # The second factor allows for a small baseline, which can understate the deviation.
+        error_factor = math.sqrt(1 / window + 1 / len(results)) * (1 + 8 / len(results))
 
-    def compared_with(self, confidence: float, mix: np.ndarray) -> tuple[bool, bool, bool]:
-        count = mix.sum()
-        # The total variation distance: the share of the products that would have to change class.
-        shifted = count > 0 and np.abs(mix / count - self.shares).sum() / 2 > self.mix_shift
-        return confidence < self.least_confidence, bool(shifted), bool(count < self.least_count)
+        confidences = results[:, 0]
+        confidence = float(confidences.mean())
+        deviation = float(confidences.std())
+        large_drop = max(_MIN_CONFIDENCE_DROP, _MIN_RISE_OF_DOUBT * (1 - confidence))
+        unlikely_drop = _STANDARD_ERRORS * error_factor * deviation
+        self._min_confidence = confidence - max(large_drop, unlikely_drop)
+        self.unsure_below = confidence - max(large_drop, 2 * deviation)
+
+        mixes = results[:, 1:]
+        counts = mixes.sum(axis=1)
+        unlikely_count = counts.mean() - _STANDARD_ERRORS * error_factor * counts.std()
+        self._min_count = window * min(_MIN_SHARE_OF_USUAL * counts.mean(), unlikely_count)
+
+        self._shares = mixes.sum(axis=0) / max(counts.sum(), 1e-9)
+        residuals = mixes - counts[:, None] * self._shares
+        share_errors = error_factor * residuals.std(axis=0) / max(counts.mean(), 1e-9)
+        # The shift is half a sum of half-normal deviations, each of mean 0.8 and spread 0.6 standard errors.
+        shift_by_chance = 0.4 * share_errors.sum()
+        shift_deviation = 0.3 * float(np.linalg.norm(share_errors))
+        self._max_shift = max(_MIN_MIX_SHIFT, shift_by_chance + _STANDARD_ERRORS * shift_deviation)
+
+    def drifts(self, mean_confidence: float, total_mix: np.ndarray) -> set[str]:
+        """The kinds of drift that a window shows, given its mean confidence and the sum of its frames' mixes."""
+        kinds = set()
+        if mean_confidence < self._min_confidence:
+            kinds.add("confidence")
+        count = total_mix.sum()
+        if count < self._min_count:
+            kinds.add("few_products")
+        if count > 0:
+            # The total variation distance: the share of the products that would have to change class.
+            shift = np.abs(total_mix / count - self._shares).sum() / 2
+            if shift > self._max_shift:
+                kinds.add("class_mix")
+        return kinds

@@ -18,9 +18,10 @@ def name_of(bundle: Bundle) -> str:
 
 
 class ModelCopies:
-    """A copy's folder is named by the hash of its ``bundle.json``, which holds the hashes of its other files.
+    """Makes, finds and deletes copies of bundles in ``folder``.
 
-    So a copy shows by itself that it is the monitor's and that nobody has changed it. Nothing else is touched.
+    A copy's folder is named by the hash of its ``bundle.json``, which holds the hashes of its other files. So a copy
+    shows by itself that it is the monitor's and that nobody has changed it. Nothing else is touched.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -44,7 +45,7 @@ class ModelCopies:
                     shutil.copyfile(file, written)
             if sha256_of(scratch / MANIFEST) != digest:
                 raise UserError(f"{bundle.folder} changed while it was being copied.")
-            Bundle.read(scratch)
+            Bundle.read(scratch)  # Checks the other files' hashes.
             scratch.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -52,8 +53,10 @@ class ModelCopies:
 
     def find(self, name: str) -> Path:
         """The folder of a copy of the bundle that ``name_of`` calls ``name``."""
-        folders = sorted(self._folder.glob(f"{name}*"))
-        return next(filter(_unchanged_copy, folders), self._folder / name)
+        for folder in sorted(self._folder.glob(f"{name}*")):
+            if _unchanged_copy(folder):
+                return folder
+        return self._folder / name  # Reading it will say what is wrong.
 
     def remove_all_but(self, name: str, watched: Path) -> None:
         """Delete the unchanged copies of other bundles than ``name``, unless one is the ``watched`` folder."""
@@ -70,6 +73,7 @@ def _files_of(bundle: Bundle) -> list[Path]:
 
 
 def _unchanged_copy(folder: Path) -> Bundle | None:
+    """The bundle in ``folder``, if that is one of the monitor's copies and is still as it was written."""
     with suppress(UserError, OSError):
         if len(folder.name) >= _NAME_LENGTH and sha256_of(folder / MANIFEST).startswith(folder.name):
             return Bundle.read(folder)

@@ -1,8 +1,8 @@
 """The bundle that is running, and its replacement while the service goes on."""
 
-import contextlib
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from supermarket.errors import UserError
 from supermarket.monitor.history import History
 from supermarket.monitor.model_copies import ModelCopies, name_of
 from supermarket.monitor.settings import MODELS, Settings
-from supermarket.monitor.signals import MIN_SCORE
-from supermarket.runtime import DetectionPredictor, SegmentationPredictor
+from supermarket.monitor.tasks import WatchedModel, watched_model
 from supermarket.runtime.bundles.bundle import MANIFEST, Bundle
 
 logger = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ _TRIAL_PICTURE = np.full((480, 640, 3), 114, np.uint8)
 
 
 def read_bundle(location: Path) -> Bundle:
-    """The checked bundle that the setting ``bundle`` names."""
+    """The bundle that the setting ``bundle`` names. Raises ``UserError`` if it is absent, damaged or a checkpoint."""
     if not location.exists():
         raise UserError(f"The bundle {location} does not exist.")
     if location.is_file() and location.name != MANIFEST:
@@ -29,44 +28,55 @@ def read_bundle(location: Path) -> Bundle:
 
 
 class ModelSlot:
-    """Runs a copy of the watched bundle, so that the last good one outlives a bad delivery and a restart."""
+    """Holds the running ``model`` and the ``name`` of its bundle.
 
-    predictor: DetectionPredictor | SegmentationPredictor
-    # The bundle's own threshold. The predictor's may be lower.
-    conf = 0.0
+    It runs a copy of the watched bundle, so that the last good one outlives a bad delivery and a restart. If the
+    watched bundle is bad at the start and there has been no good one, it raises ``UserError``.
+    """
+
+    model: WatchedModel[Any]
 
     def __init__(self, settings: Settings, history: History) -> None:
-        self._settings, self._history = settings, history
+        self.name = ""
+        self._settings = settings
+        self._history = history
         self._watched = settings.path(settings.bundle)
-        self._copies = ModelCopies(settings.path(settings.state) / MODELS)
-        self.name, self._tried = "", self._stamp()
+        self._copies = ModelCopies(settings.state_folder / MODELS)
+        self._files_tried = self._watched_files()
         try:
-            self._take(self._watched)
+            self._switch_to(self._watched)
         except (UserError, OSError) as error:
             last_good = history.get("model")
             if last_good is None:
                 raise
-            self._take(self._copies.find(last_good["name"]))
-            self._refuse(error)
+            self._switch_to(self._copies.find(last_good["name"]))
+            self._record_refusal(error)
 
     def refresh(self) -> bool:
-        """Whether a new bundle has taken over. One that failed is tried again whenever a file of it changes."""
-        stamp, before = self._stamp(), self.name
-        if stamp != self._tried:
-            self._tried = stamp
-            try:
-                self._take(self._watched)
-            except (UserError, OSError) as error:
-                self._refuse(error)
-        return self.name != before
+        """Take up a new bundle in the watched folder, and return whether one has taken over.
 
-    def _stamp(self) -> list[tuple[str, int, int]]:
-        with contextlib.suppress(OSError):
-            files = self._settings.bundle_folder.glob("[!.]*")
-            return sorted((file.name, (state := file.stat()).st_ino, state.st_ctime_ns) for file in files)
-        return []
+        One that failed is tried again whenever a file of it changes.
+        """
+        files = self._watched_files()
+        if files == self._files_tried:
+            return False
+        self._files_tried = files
+        earlier_name = self.name
+        try:
+            self._switch_to(self._watched)
+        except (UserError, OSError) as error:
+            self._record_refusal(error)
+        return self.name != earlier_name
 
-    def _take(self, folder: Path) -> None:
+    def _watched_files(self) -> dict[str, tuple[int, int]]:
+        """The inode and the time of the last change of each file in the watched folder, by name."""
+        try:
+            stats = {file.name: file.stat() for file in self._settings.bundle_folder.glob("[!.]*")}
+        except OSError:
+            return {}
+        return {name: (stat.st_ino, stat.st_ctime_ns) for name, stat in stats.items()}
+
+    def _switch_to(self, folder: Path) -> None:
         bundle = read_bundle(folder)
         if name_of(bundle) == self.name:
             return
@@ -74,23 +84,26 @@ class ModelSlot:
         name = name_of(copy)
         try:
             predictor = load(copy.folder, device=self._settings.device, threads=self._settings.threads)
-            predictor.result_of(_TRIAL_PICTURE)
-            if self.name and type(predictor) is not type(self.predictor):
-                raise UserError(f"{folder} and the running bundle differ: one is a detector and the other a segmentor.")
-            if isinstance(predictor, DetectionPredictor):
-                self.conf = predictor.box_filter.conf
-                predictor = predictor.with_settings(conf=min(self.conf, MIN_SCORE))
-            self.predictor, self.name = predictor, name
-            model = {"name": name, "runs_on": predictor.runs_on, **predictor.origin}
-            if model != self._history.get("model"):
-                self._history.add_event("model", None, **model)
-                self._history.set("model", model)
-                self._history.commit()
-            logger.info("Running bundle %s on %s.", name, predictor.runs_on)
+            model = watched_model(predictor, folder)
+            if self.name and model.kind != self.model.kind:
+                raise UserError(f"{folder} is a {model.kind}, and the running bundle is a {self.model.kind}.")
+            model.predictor.result_of(_TRIAL_PICTURE)
+            self.model = model
+            self.name = name
+            self._record_model()
         finally:
             if in_use := self._history.get("model"):
                 self._copies.remove_all_but(in_use["name"], self._settings.bundle_folder)
 
-    def _refuse(self, error: Exception) -> None:
+    def _record_model(self) -> None:
+        predictor = self.model.predictor
+        details = {"name": self.name, "runs_on": predictor.runs_on, **predictor.origin}
+        if details != self._history.get("model"):
+            self._history.add_event("model", None, **details)
+            self._history.set("model", details)
+            self._history.commit()
+        logger.info("Running bundle %s on %s.", self.name, predictor.runs_on)
+
+    def _record_refusal(self, error: Exception) -> None:
         logger.error("Keeping bundle %s: %s", self.name, error)
         self._history.add_event("model_refused", None, error=str(error))

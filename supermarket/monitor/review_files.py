@@ -3,10 +3,11 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from supermarket.errors import UserError
 from supermarket.formats.findings import Findings
@@ -15,25 +16,50 @@ from supermarket.formats.prelabels import is_seal_whole
 from supermarket.formats.readers.labelme import read_labelme_file
 from supermarket.formats.readers.voc import read_voc_sheet
 
+Value = TypeVar("Value")
 # The end of a kept frame's stem, by which other files name that frame.
 _STAMP = re.compile(rb"\d{8}_\d{6}_\d{9}")
 _PRELABEL_NAME = re.compile(rf"\w+_{_STAMP.pattern.decode()}\.(xml|json)")
-_STAMP_LENGTH, _BLOCK_BYTES = 25, 2**22
+_STAMP_LENGTH = 25
+_BLOCK_BYTES = 2**22
+_MAX_SOURCE_LENGTH = 40
 _MAX_SECONDS_FROM_LABEL_TO_PHOTO = 5
 
 
 def new_frame_name(source: str) -> str:
-    """A photo's name, out of the source's and the time. A service's locale may allow only ASCII."""
-    name = re.sub(r"\W+", "_", source, flags=re.ASCII).strip("_")[:40] or "frame"
+    """A file name for a kept frame, out of the source's name and the time. It is ASCII, which any locale allows."""
+    name = re.sub(r"\W+", "_", source, flags=re.ASCII).strip("_")[:_MAX_SOURCE_LENGTH] or "frame"
     return f"{name}_{time.strftime('%Y%m%d_%H%M%S')}_{time.time_ns() % 10**9:09d}.jpg"
 
 
 class Listing(NamedTuple):
-    """The unreviewed ``prelabels``, and all ``others`` but their photos. Each has the time of its last change."""
+    """The files of a review folder, each with the time of its last change in nanoseconds.
+
+    ``prelabels`` are the label files that nobody has reviewed. ``others`` are the rest, without those files' photos.
+    """
 
     prelabels: dict[Path, int]
     others: dict[Path, int]
     unreadable_folders: list[OSError]
+
+
+class _FileCache(Generic[Value]):
+    """Remembers what ``read`` gave for each file, until that file changes or is no longer asked for."""
+
+    def __init__(self, read: Callable[[Path], Value]) -> None:
+        self._read = read
+        self._changed: Mapping[Path, int] = {}
+        self._values: dict[Path, Value] = {}
+
+    def of(self, files: Mapping[Path, int]) -> dict[Path, Value]:
+        """The value of each of ``files``, which come with the times of their last changes."""
+        values = {}
+        for file, changed in files.items():
+            is_unchanged = self._changed.get(file) == changed
+            values[file] = self._values[file] if is_unchanged else self._read(file)
+        self._changed = files
+        self._values = values
+        return values
 
 
 class ReviewFiles:
@@ -41,22 +67,23 @@ class ReviewFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._is_unreviewed: dict[tuple[Path, int], bool] = {}
-        self._stamps: dict[tuple[Path, int], set[bytes]] = {}
+        self._is_unreviewed = _FileCache(_is_unreviewed)
+        self._stamps = _FileCache(partial(_stamps_in, folder=folder))
 
     def listing(self) -> Listing:
         """What the folder holds now."""
         errors: list[OSError] = []
         files = dict(_files_below(self._folder, errors))
-        known = self._is_unreviewed
-        self._is_unreviewed = {
-            (file, changed): known[file, changed] if (file, changed) in known else _is_unreviewed(file)
+        candidates = {
+            file: changed
             for file, changed in files.items()
             if _PRELABEL_NAME.fullmatch(file.name) and file.parent == self._folder
         }
-        prelabels = {file: changed for (file, changed), unreviewed in self._is_unreviewed.items() if unreviewed}
-        ours = {*prelabels, *(file.with_suffix(".jpg") for file in prelabels)}
-        return Listing(prelabels, {file: changed for file, changed in files.items() if file not in ours}, errors)
+        is_unreviewed = self._is_unreviewed.of(candidates)
+        prelabels = {file: changed for file, changed in candidates.items() if is_unreviewed[file]}
+        ours = prelabels.keys() | {file.with_suffix(".jpg") for file in prelabels}
+        others = {file: changed for file, changed in files.items() if file not in ours}
+        return Listing(prelabels, others, errors)
 
     def untouched_frames(self, min_age_s: float) -> Iterator[tuple[Path, Path]]:
         """The photo and the pre-label of each frame that nobody has worked on, oldest first.
@@ -67,27 +94,25 @@ class ReviewFiles:
         listing = self.listing()
         if listing.unreadable_folders:
             raise listing.unreadable_folders[0]
-        known = self._stamps
-        self._stamps = {
-            (file, changed): known[file, changed] if (file, changed) in known else _stamps_in(file, self._folder)
-            for file, changed in listing.others.items()
-        }
-        named = set().union(*self._stamps.values())
+        named_stamps = set().union(*self._stamps.of(listing.others).values())
         for prelabel, changed in sorted(listing.prelabels.items(), key=lambda entry: entry[1]):
             photo = prelabel.with_suffix(".jpg")
             is_old = time.time() - changed / 1e9 > min_age_s
-            if is_old and prelabel.stem[-_STAMP_LENGTH:].encode() not in named and _is_as_written(prelabel, photo):
+            is_named = prelabel.stem[-_STAMP_LENGTH:].encode() in named_stamps
+            if is_old and not is_named and _is_as_written(prelabel, photo):
                 yield photo, prelabel
 
 
 def _files_below(folder: Path, errors: list[OSError]) -> Iterator[tuple[Path, int]]:
+    """Each file with the time of its last change. Links are followed once, and failures are added to ``errors``."""
     visited = set()
     for parent, folders, names in os.walk(folder, onerror=errors.append, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = [name for name in folders if os.path.realpath(os.path.join(parent, name)) not in visited]
         for name in names:
+            file = Path(parent, name)
             with suppress(FileNotFoundError):  # Deleted since the listing.
-                yield (file := Path(parent, name)), file.stat().st_mtime_ns
+                yield file, file.stat().st_mtime_ns
 
 
 def _is_unreviewed(file: Path) -> bool:
@@ -109,6 +134,7 @@ def _is_as_written(prelabel: Path, photo: Path) -> bool:
 
 
 def _stamps_in(file: Path, folder: Path) -> set[bytes]:
+    """The stamps of the frames that a file names, in its path below ``folder`` or in its contents."""
     stamps = set(_STAMP.findall(os.fsencode(file.relative_to(folder))))
     if not is_image_name(file.name) and file.is_file():
         with file.open("rb") as opened:

@@ -1,81 +1,79 @@
-"""The monitor's loop."""
+"""The monitor's loop, and the other things that the ``monitor`` command does."""
 
 import logging
 import os
 import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from supermarket.errors import UserError
-from supermarket.evaluation.comparing import ModelScores
 from supermarket.monitor.alarms import Alarms
-from supermarket.monitor.channel import Channel
+from supermarket.monitor.channel import Channel, baseline_key
 from supermarket.monitor.drift import ANOMALIES, LOW_SCORE, SILENT
 from supermarket.monitor.endpoint import Endpoint
-from supermarket.monitor.feeds import CameraFeed, FolderFeed
-from supermarket.monitor.history import History, opened_history
+from supermarket.monitor.feeds import CameraFeed, Feed, FolderFeed
+from supermarket.monitor.history import History, Summary, opened_history
 from supermarket.monitor.model_slot import ModelSlot, read_bundle
 from supermarket.monitor.repair import repair_history
 from supermarket.monitor.review import ReviewFolder
+from supermarket.monitor.review_scorer import ReviewScorer
 from supermarket.monitor.settings import HISTORY, MODELS, REVIEW, Settings
+from supermarket.runtime.sources.finding import Source
 
 logger = logging.getLogger(__name__)
-_SECONDS_BETWEEN_CHORES, _SECONDS_BETWEEN_REVIEW_SCANS, _IDLE_S = 1, 30, 0.02
+_SECONDS_BETWEEN_CHORES = 1
+_IDLE_SECONDS = 0.02
 # While frames are waiting. A commit for each would cost a fiftieth of a small model's time.
 _SECONDS_BETWEEN_COMMITS = 0.1
 
 
 def monitor(
     settings: Settings, stop: threading.Event | None = None, once: bool = False, relearn: bool = False
-) -> dict[str, Any]:
-    """Watch until ``stop`` is set or, with ``once``, until the folders hold no new photo. Returns the summary."""
-    sources, state = {name: settings.source(name) for name in settings.sources}, settings.path(settings.state)
+) -> Summary:
+    """Watch the sources until ``stop`` is set, and return the history's summary.
+
+    With ``once``, it ends when the folders hold no new photo. With ``relearn``, it first forgets what was usual.
+    """
+    sources = {name: settings.source(name) for name in settings.sources}
     folders = {name: source for name, source in sources.items() if isinstance(source, Path)}
     if once and len(folders) < len(sources):
         raise UserError("--once is for folders: a camera never runs out of frames.")
+    state = settings.state_folder
     if not state.exists():  # There is no copy to fall back on, and a wrong path should leave no state folder behind.
         read_bundle(settings.path(settings.bundle))
     _check_state_is_apart(settings, folders)
     with _locked(state), opened_history(state / HISTORY, settings.history_frames) as history, ExitStack() as stack:
-        for name, folder in folders.items():
-            # A service must run on without a source. One pass can point out what is most likely a slip of the pen.
-            if once and not os.path.isdir(folder) and history.get(f"usual {name}") is None:
-                raise UserError(f"The source {name}, {folder}, is no folder, camera number or URL.")
+        if once:
+            _check_folders_are_known(folders, history)
         service = _Service(settings, history, stack)
         for name, source in sources.items():
             if relearn:
-                history.set(f"usual {name}", None)
-            if isinstance(source, Path):
-                service.add(name, stack.enter_context(closing(FolderFeed(name, source, history))))
-            else:
-                was_silent = SILENT in history.get("anomalies", {}).get(name, ())
-                service.add(name, stack.enter_context(closing(CameraFeed(source, settings.every_seconds, was_silent))))
+                history.set(baseline_key(name), None)
+            service.add_source(name, source)
         service.run(stop or threading.Event(), once)
         return history.summary()
 
 
-def summary_of(settings: Settings) -> dict[str, Any]:
-    """What the history says, whether or not the service is running."""
+def summary_of(settings: Settings) -> Summary:
+    """The summary of the monitor's history, whether or not the service is running."""
     with opened_history(_existing_history(settings), settings.history_frames) as history:
         return history.summary()
 
 
 def repair(settings: Settings) -> None:
-    """Rescue what can be read of a damaged history. The service must not be running."""
+    """Rescue what can be read of a damaged history. Raises ``UserError`` while the service is running."""
     path = _existing_history(settings)
     with _locked(path.parent):
         repair_history(path)
 
 
 def _existing_history(settings: Settings) -> Path:
-    path = settings.path(settings.state) / HISTORY
+    path = settings.state_folder / HISTORY
     if not path.exists():
         raise UserError(f"{path} does not exist: this monitor has not run yet.")
     return path
@@ -90,7 +88,7 @@ def _locked(state: Path) -> AbstractContextManager[object]:
 
 def _check_state_is_apart(settings: Settings, folders: Mapping[str, Path]) -> None:
     """Refuse to write in a watched folder or the bundle's, and to take input from the review folder."""
-    state = settings.path(settings.state)
+    state = settings.state_folder
     inputs = {"the bundle": settings.bundle_folder} | {f"the source {name}": path for name, path in folders.items()}
     for role, folder in inputs.items():
         for written in (state, state / REVIEW, state / MODELS):
@@ -103,104 +101,118 @@ def _check_state_is_apart(settings: Settings, folders: Mapping[str, Path]) -> No
             raise UserError(f"{folder}, {role}, lies in the monitor's review folder. Set another state.")
 
 
+def _check_folders_are_known(folders: Mapping[str, Path], history: History) -> None:
+    """Refuse a folder that is absent and was never watched, which is most likely misspelt.
+
+    Only a single pass does this. A service must run on without a source.
+    """
+    for name, folder in folders.items():
+        if not os.path.isdir(folder) and history.get(baseline_key(name)) is None:
+            raise UserError(f"The source {name}, {folder}, is no folder, camera number or URL.")
+
+
 class _Service:
+    """Takes a frame from each source in turn, and does its chores once a second. ``stack`` closes its parts."""
+
     def __init__(self, settings: Settings, history: History, stack: ExitStack) -> None:
-        self._settings, self._history, self._slot = settings, history, ModelSlot(settings, history)
+        state = settings.state_folder
+        self._settings = settings
+        self._history = history
+        self._stack = stack
+        self._slot = ModelSlot(settings, history)
         self._endpoint = stack.enter_context(closing(Endpoint(settings.host, settings.port, settings.sources)))
-        state = settings.path(settings.state)
         self._alarms = stack.enter_context(closing(Alarms(settings.alarm, history, settings.folder, state)))
         self._review = ReviewFolder(state / REVIEW, settings.review)
-        self._scorer = stack.enter_context(ThreadPoolExecutor(1))
-        self._scoring: tuple[str, Future[ModelScores]] | None = None
-        self._scored: object = None
+        self._scorer = stack.enter_context(closing(ReviewScorer(self._review, self._slot, history)))
         self._channels: list[Channel] = []
         self._anomalies: dict[str, list[str]] = history.get("anomalies", {})
-        self._next_chores = self._next_review_scan = 0.0
+        self._next_chores = 0.0
 
-    def add(self, name: str, feed: FolderFeed | CameraFeed) -> None:
-        parts = (self._slot, self._history, self._review, self._endpoint)
-        self._channels.append(Channel(name, feed, self._settings, *parts))
+    def add_source(self, name: str, source: Source) -> None:
+        """Start reading a folder or a stream."""
+        feed: Feed
+        if isinstance(source, Path):
+            feed = FolderFeed(name, source, self._history)
+        else:
+            was_silent = SILENT in self._anomalies.get(name, ())
+            feed = CameraFeed(source, self._settings.every_seconds, was_silent)
+        self._stack.callback(feed.close)
+        channel = Channel(name, feed, self._settings, self._slot, self._history, self._review, self._endpoint)
+        self._channels.append(channel)
 
     def run(self, stop: threading.Event, once: bool) -> None:
+        """Loop until ``stop`` is set or, with ``once``, until no frame is waiting."""
         logger.info("Watching %s. See %s/metrics and /health.", ", ".join(self._settings.sources), self._endpoint.url)
-        is_open, next_commit = True, 0.0
+        is_open = True
+        next_commit = 0.0
         while not stop.is_set():
             if time.monotonic() >= self._next_chores:
                 is_open = once or self._settings.is_open(datetime.now().time())
                 self._do_chores(is_open)
-            worked = False
+            is_idle = True
             for channel in self._channels:
-                worked |= channel.step()
+                if channel.step():
+                    is_idle = False
                 if channel.has_news():
                     self._next_chores = 0
-            if not worked or time.monotonic() >= next_commit:
+            if is_idle or time.monotonic() >= next_commit:
                 self._history.commit()
                 next_commit = time.monotonic() + _SECONDS_BETWEEN_COMMITS
-            if once and not worked:
+            if is_idle and once:
                 break
-            if not worked:
-                stop.wait(_IDLE_S)
-        self._follow_review(wait=True)
+            if is_idle:
+                stop.wait(_IDLE_SECONDS)
+        self._scorer.update(wait=True)
         for channel in self._channels:
             channel.save()
         self._do_chores(is_open)
 
     def _do_chores(self, is_open: bool) -> None:
+        """Take up a new bundle, score the corrected frames, fire alarms and publish the metrics."""
         self._next_chores = time.monotonic() + _SECONDS_BETWEEN_CHORES
-        if not self._scoring and self._slot.refresh():  # Scoring still needs the old bundle's files.
-            self._next_review_scan = 0
+        if not self._scorer.is_busy() and self._slot.refresh():  # Scoring still needs the old bundle's files.
+            self._scorer.scan_soon()
             for channel in self._channels:
                 channel.save()
                 channel.follow_model()
-        self._follow_review()
-        self._note_anomalies(is_open)
-        context = {"model": self._history.get("model"), "review_folder": str(self._review.folder)}
-        self._endpoint.alarms.inc(self._alarms.update(self._anomalies, context))
+        self._scorer.update()
+        self._record_anomalies(self._current_anomalies(is_open))
+        if self._alarms.update(self._anomalies):
+            self._endpoint.alarms.inc()
         for channel in self._channels:
             channel.publish()
         self._history.commit()
         self._endpoint.publish(self._history.summary())
 
-    def _anomalies_of(self, channel: Channel, is_open: bool) -> list[str]:
-        """A source may be switched off for the night, so none falls silent then."""
-        may_be_silent = is_open or SILENT in self._anomalies.get(channel.name, ())
-        return [*channel.drift_anomalies(), *([SILENT] if may_be_silent and channel.is_silent() else [])]
+    def _current_anomalies(self, is_open: bool) -> dict[str, list[str]]:
+        """The kinds of anomaly of each source that has any. A low score counts as one of the source "review"."""
+        anomalies = {}
+        for channel in self._channels:
+            kinds = channel.drift_anomalies()
+            # A source may be switched off for the night, so none falls silent then.
+            may_be_silent = is_open or SILENT in self._anomalies.get(channel.name, ())
+            if may_be_silent and channel.is_silent():
+                kinds.append(SILENT)
+            if kinds:
+                anomalies[channel.name] = kinds
+        review = self._history.get("review")
+        min_score = self._settings.review.least_score
+        if review and min_score and review["model"] == self._slot.name and review["score"] < min_score:
+            anomalies.setdefault(REVIEW, []).append(LOW_SCORE)
+        return anomalies
 
-    def _note_anomalies(self, is_open: bool) -> None:
-        now = {channel.name: kinds for channel in self._channels if (kinds := self._anomalies_of(channel, is_open))}
-        review, least = self._history.get("review"), self._settings.review.least_score
-        if review and least and review["model"] == self._slot.name and review["score"] < least:
-            now.setdefault(REVIEW, []).append(LOW_SCORE)
-        for source in {*now, *self._anomalies}:
-            for kind in sorted({*now.get(source, ())} ^ {*self._anomalies.get(source, ())}):
-                began = kind in now.get(source, ())
-                logger.warning("%s: %s.", source, ANOMALIES[kind] if began else f"{kind} is over")
-                self._history.add_event("anomaly_began" if began else "anomaly_ended", source, anomaly=kind)
-        if now != self._anomalies:
-            self._anomalies = now
-            self._history.set("anomalies", now)
-
-    def _follow_review(self, wait: bool = False) -> None:
-        """Score the corrected frames, beside the loop, whenever they or the model have changed."""
-        if not self._scoring and time.monotonic() >= self._next_review_scan:
-            self._next_review_scan = time.monotonic() + _SECONDS_BETWEEN_REVIEW_SCANS
-            corrected = self._review.corrected()
-            if not corrected:
-                self._history.set("review", None)
-            elif (self._slot.name, corrected) != self._scored:
-                self._scoring = self._slot.name, self._scorer.submit(self._review.score, self._slot.predictor)
-            self._scored = (self._slot.name, corrected)
-        if self._scoring and (wait or self._scoring[1].done()):
-            (model, scoring), self._scoring = self._scoring, None
-            try:
-                standing = scoring.result()
-            except (UserError, OSError) as error:
-                logger.error("The corrected frames cannot be scored: %s", error)
-                self._history.set("review", None)
-                return
-            review = {"model": model, "metric": standing.metric, "score": standing.score, "photos": standing.photos}
-            logger.info("%(metric)s is %(score).3f on %(photos)d corrected frames.", review)
-            if standing.trained_photos:
-                logger.info("%d more are left out, since the model was trained on them.", standing.trained_photos)
-            self._history.add_event("score", None, **review, per_class=standing.by_class)
-            self._history.set("review", review)
+    def _record_anomalies(self, anomalies: dict[str, list[str]]) -> None:
+        """Log those that have begun or ended since the last call, and add them to the history."""
+        if anomalies == self._anomalies:
+            return
+        for source in anomalies.keys() | self._anomalies.keys():
+            before = set(self._anomalies.get(source, ()))
+            now = set(anomalies.get(source, ()))
+            for kind in sorted(before - now):
+                logger.warning("%s: %s is over.", source, kind)
+                self._history.add_event("anomaly_ended", source, anomaly=kind)
+            for kind in sorted(now - before):
+                logger.warning("%s: %s.", source, ANOMALIES[kind])
+                self._history.add_event("anomaly_began", source, anomaly=kind)
+        self._anomalies = anomalies
+        self._history.set("anomalies", anomalies)

@@ -1,53 +1,67 @@
 """The few numbers that are kept of each frame."""
 
-from operator import mul
+import math
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from supermarket.runtime import Detections, Segmentation
 from supermarket.runtime.processing.letterbox import Letterbox
 
-# Unfamiliar products show mostly in boxes too weak to be counted.
-MIN_SCORE = 0.25
 _MEASURED_ROWS = 32
 
 
-class Signals(NamedTuple):
-    """``contrast`` is relative to brightness and ``sharpness`` to contrast, so each fault moves one of them.
+class PictureSignals(NamedTuple):
+    """How a frame looks. Each fault of a camera moves one of these.
 
-    ``mix`` has each class's boxes, or its share of the pixels. A detector's ``confidence`` is the mean of its
-    scores from ``MIN_SCORE`` up, each weighted by itself.
+    ``brightness`` is the mean of the green channel, from 0 to 255. ``contrast`` is its standard deviation divided by
+    the brightness, and ``sharpness`` is the strength of fine detail divided by that standard deviation.
     """
 
     brightness: float
     contrast: float
     sharpness: float
+
+
+class ModelSignals(NamedTuple):
+    """What the model made of a frame.
+
+    ``confidence`` is from 0 to 1. ``mix`` is ``(classes,)``: each class's count of boxes, or its share of the pixels.
+    """
+
     confidence: float
     mix: np.ndarray
 
+    @property
+    def objects(self) -> float:
+        """The number of boxes. For a segmentor it is 1."""
+        return sum(self.mix.tolist())
 
-def signals_of(pixels: np.ndarray, letterbox: Letterbox, found: Detections | Segmentation, conf: float) -> Signals:
-    """``pixels`` are the network's input, so that blur counts only as far as the model sees it.
 
-    Boxes below ``conf`` count only towards the confidence.
+class Signals(NamedTuple):
+    """All that is measured of one frame."""
+
+    picture: PictureSignals
+    model: ModelSignals
+
+
+def sampled_rows(image: np.ndarray) -> np.ndarray:
+    """A view of at most 32 evenly spaced rows. Skipping rows keeps their fine detail, and takes no time."""
+    return image[:: math.ceil(len(image) / _MEASURED_ROWS)]
+
+
+def measure_picture(pixels: np.ndarray, letterbox: Letterbox) -> PictureSignals:
+    """Measure the photo within ``pixels``, the network's ``(height, width, 3)`` uint8 input that ``letterbox`` made.
+
+    At that size, blur counts only as far as the model sees it.
     """
-    (left, top), (width, height) = letterbox.offset_xy, letterbox.scaled_wh
-    # Rows are skipped and not averaged, which keeps their fine detail and takes no time.
-    green = cv2.extractChannel(
-        pixels[top : top + height : -(-height // _MEASURED_ROWS), left : left + max(width, 3)], 1
-    )
-    mean, spread = (value.item() for value in cv2.meanStdDev(green))
+    left, top = letterbox.offset_xy
+    width, height = letterbox.scaled_wh
+    photo = pixels[top : top + height, left : left + max(width, 3)]
+    green = cv2.extractChannel(sampled_rows(photo), 1)
+    mean, deviation = (value.item() for value in cv2.meanStdDev(green))
     # The second derivative's energy, from steps over one pixel and over two. A filter takes longer to set up.
-    near, far = (cv2.norm(green[:, step:], green[:, :-step], cv2.NORM_L2SQR) for step in (1, 2))
-    detail = (max(4 * near - far, 0) / green.size) ** 0.5
-    mix: np.ndarray
-    if isinstance(found, Detections):
-        scores = found.scores.tolist()
-        confidence = sum(map(mul, scores, scores)) / sum(scores) if scores else MIN_SCORE
-        mix = np.bincount(found.class_ids[found.scores >= conf], minlength=len(found.class_names))
-    else:
-        sample = found.mask[:: -(-len(found.mask) // _MEASURED_ROWS), ::8].ravel()
-        confidence, mix = found.confidence or 0.0, np.bincount(sample, minlength=len(found.class_names)) / sample.size
-    return Signals(mean, spread / max(mean, 1), detail / max(spread, 1), confidence, mix)
+    over_one = cv2.norm(green[:, 1:], green[:, :-1], cv2.NORM_L2SQR)
+    over_two = cv2.norm(green[:, 2:], green[:, :-2], cv2.NORM_L2SQR)
+    detail = math.sqrt(max(4 * over_one - over_two, 0) / green.size)
+    return PictureSignals(brightness=mean, contrast=deviation / max(mean, 1), sharpness=detail / max(deviation, 1))

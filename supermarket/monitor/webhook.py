@@ -10,16 +10,21 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
-_WAITS_S, _TIMEOUT_S = (0, 1, 4), 10
+# Before each of the tries.
+_WAITS_S = (0, 1, 4)
+_TIMEOUT_S = 10
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *arguments: Any) -> None:
-        """urllib would follow with a GET, which drops the alarm, looks like success and takes the login along."""
+        """Follow none. urllib would do so with a GET, which drops the alarm and takes the login along."""
 
 
 def post(url: str, alarm: Mapping[str, Any]) -> str | None:
-    """Post ``alarm`` as JSON, in up to three tries. Returns why that failed, without the URL: it is often a secret."""
+    """Post ``alarm`` as JSON, in up to three tries.
+
+    Returns ``None`` once it is accepted, or else why it failed. That text leaves out the URL, which is often a secret.
+    """
     fault = None
     for wait in _WAITS_S:
         time.sleep(wait)
@@ -37,8 +42,9 @@ def post(url: str, alarm: Mapping[str, Any]) -> str | None:
 
 
 def _request(url: str, alarm: Mapping[str, Any]) -> urllib.request.Request:
-    """urllib takes a login for part of the host's name, so it moves into a header."""
-    parts, headers = urlsplit(url), {"Content-Type": "application/json"}
+    """The POST. A login in the URL moves into a header, since urllib would take it for part of the host's name."""
+    parts = urlsplit(url)
+    headers = {"Content-Type": "application/json"}
     login, _, host = parts.netloc.rpartition("@")
     if login:
         user, _, password = login.partition(":")
