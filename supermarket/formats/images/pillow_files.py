@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-import pi_heif
 from PIL import Image
 
 from supermarket.formats.limits import MAX_PIXELS
@@ -25,10 +24,13 @@ def open_with_pillow(file: BinaryIO) -> Image.Image:
     """The image in a file, with only its header read. The caller must check its size against ``MAX_PIXELS``."""
     file.seek(0)
     signature = file.read(_SIGNATURE_BYTES)
-    if pi_heif.get_file_mimetype(signature).startswith("image/hei"):
-        file.seek(0)
-        with suppress(SyntaxError):  # An AVIF may start in the same way.
-            return pi_heif.HeifImageFile(file)
+    if signature[4:8] == b"ftyp":
+        import pi_heif  # Slow to import.
+
+        if pi_heif.get_file_mimetype(signature).startswith("image/hei"):
+            file.seek(0)
+            with suppress(SyntaxError):  # An AVIF may start in the same way.
+                return pi_heif.HeifImageFile(file)
     try:
         return Image.open(file)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
