@@ -43,7 +43,8 @@ def write_cut(data: str, folder: Path) -> None:
     for label, count in zip(ranking, np.geomspace(MAX_PHOTOS, MIN_PHOTOS, len(ranking)), strict=True):
         photos = [record for record in train.records if set(record.labels) == {label}]
         kept += [photos[index] for index in random.permutation(len(photos))[: round(count)]]
-    convert(dataset, "yolo", folder, link=True, splits={"train": kept, "val": dataset.split("val").records})
+    splits = {"train": kept, "val": dataset.split("val").records}
+    convert(dataset, "yolo", folder, link=True, resplit=lambda _: splits)
 
 
 def train(arguments: argparse.Namespace, config: Path, seed: int) -> list[float]:

@@ -241,7 +241,8 @@ def fetched(url):
 def edge_command(backend, *arguments):
     """The command, with every package hidden but the back end and those in requirements/edge.txt."""
     listed = re.findall(r"^[\w-]+", (REPOSITORY / "requirements/edge.txt").read_text(), re.MULTILINE)
-    allowed = {*listed, backend, "supermarket"}
+    brought_by_pydantic = ("pydantic-core", "annotated-types", "typing-inspection")
+    allowed = {*listed, *brought_by_pydantic, backend, "supermarket"}
     absent = [
         module
         for module, packages in packages_distributions().items()

@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import subprocess
 from contextlib import closing
-from importlib.metadata import packages_distributions
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -55,10 +54,8 @@ def test_an_anomaly_fires_once_across_restarts_and_waits_out_the_cool_down(store
     assert len(store.events("alarm")) == 2
 
 
-def test_after_a_kill_the_history_is_whole_and_each_photo_counts_once(store, monkeypatch):
+def test_after_a_kill_the_history_is_whole_and_each_photo_counts_once(store):
     """On the edge install."""
-    brought_by_pydantic = {name: ["pydantic"] for name in ("pydantic_core", "annotated_types", "typing_inspection")}
-    monkeypatch.setattr("support.packages_distributions", lambda: packages_distributions() | brought_by_pydantic)
     store.shoot(600)
     command = edge_command("onnxruntime", "monitor", store.settings())
     with subprocess.Popen(command) as process:

@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from supermarket import __version__
 from supermarket.cli import audit, benchmark, compress, data, deploy, monitor, predict, test, train, tune, versions
 from supermarket.errors import UserError
+from supermarket.version import __version__
 
 _COMMANDS = {
     "train": train,

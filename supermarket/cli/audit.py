@@ -4,9 +4,9 @@ import logging
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from supermarket import load
 from supermarket.cli.common import MODEL_HELP, add_inference_arguments, open_model
 from supermarket.errors import UserError
+from supermarket.loading import load
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from supermarket import load
+from supermarket.loading import load
 
 CHECKPOINT_HELP = "a checkpoint or an official YOLOv5 .pt file"
 MODEL_HELP = "a checkpoint, an official YOLOv5 .pt file or a bundle's folder"

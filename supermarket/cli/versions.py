@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from supermarket import load
 from supermarket.cli.common import DATA_HELP, MODEL_HELP, add_action
 from supermarket.errors import UserError
+from supermarket.loading import load
 
 logger = logging.getLogger(__name__)
 

@@ -65,7 +65,7 @@ def check(location: str | Path) -> tuple[Dataset, Report]:
     classes = _class_table(names, dataset.splits)
     _check_classes(classes, findings)
     warnings = defaultdict(list)
-    for kind, place in findings.oddities:
+    for kind, place in findings.notes:
         warnings[kind].append(place)
     report = Report(
         path=str(dataset.path),

@@ -22,13 +22,13 @@ class Findings:
     """Takes the errors and notes of reading a dataset.
 
     By default the first error is raised, and notes are only counted by kind in ``counts``. With ``collect``, reading
-    goes on: the keys of ``errors`` are the messages in order, and ``oddities`` has every note.
+    goes on: the keys of ``errors`` are the messages in order, and ``notes`` has every note.
     """
 
     def __init__(self, collect: bool = False) -> None:
         self.collect = collect
         self.errors: dict[str, None] = {}
-        self.oddities: list[Note] = []
+        self.notes: list[Note] = []
         self.counts: Counter[str] = Counter()
 
     def error(self, message: str) -> None:
@@ -54,4 +54,4 @@ class Findings:
         """
         self.counts[kind] += 1
         if self.collect:
-            self.oddities.append(Note(kind, str(place())))
+            self.notes.append(Note(kind, str(place())))

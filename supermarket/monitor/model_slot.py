@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from supermarket import load
 from supermarket.errors import UserError
+from supermarket.loading import load
 from supermarket.monitor.history import History
 from supermarket.monitor.model_copies import ModelCopies, name_of
 from supermarket.monitor.settings import MODELS, Settings

@@ -14,7 +14,7 @@ from supermarket.formats.findings import Findings
 from supermarket.formats.images.reading import is_image_name
 from supermarket.formats.prelabels import is_seal_whole
 from supermarket.formats.readers.labelme import read_labelme_file
-from supermarket.formats.readers.voc import read_voc_sheet
+from supermarket.formats.readers.voc import read_voc_file
 
 Value = TypeVar("Value")
 # The end of a kept frame's stem, by which other files name that frame.
@@ -117,10 +117,10 @@ def _files_below(folder: Path, errors: list[OSError]) -> Iterator[tuple[Path, in
 
 def _is_unreviewed(file: Path) -> bool:
     with suppress(UserError, OSError):
-        if file.suffix == ".xml" and (sheet := read_voc_sheet(file, Findings())):
-            return sheet.unreviewed
+        if file.suffix == ".xml" and (labels := read_voc_file(file, Findings())):
+            return labels.unreviewed
         if file.suffix == ".json" and (labelme := read_labelme_file(file, Findings())):
-            return labelme.sheet.unreviewed
+            return labelme.labels.unreviewed
     return False
 
 

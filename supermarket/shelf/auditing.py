@@ -9,10 +9,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from supermarket import load
 from supermarket.errors import UserError
 from supermarket.formats.images.reading import UnreadableImageError, read_image
 from supermarket.formats.paths import absolute
+from supermarket.loading import load
 from supermarket.output import claim
 from supermarket.runtime import DetectionPredictor, Predictor, SegmentationPredictor
 from supermarket.runtime.predictors.photos import find_photos

@@ -56,7 +56,7 @@ class PluginRegistry(Generic[Member]):
 
 
 def imported(reference: str | type) -> Any:
-    """Return a class that is given as itself or as ``"module:Class"``."""
+    """Return a class or function that is given as itself or as ``"module:name"``."""
     return resolve_name(reference) if isinstance(reference, str) else reference
 
 

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from supermarket import load
 from supermarket.errors import UserError, did_you_mean
 from supermarket.evaluation.comparing import ModelScores, standing_of
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
+from supermarket.loading import load
 from supermarket.output import claim
 from supermarket.runtime.bundles.bundle import Bundle, is_bundle
 from supermarket.runtime.bundles.folder import bundle_folder

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from supermarket import __version__
 from supermarket.datasets.demo.catalogue import CATALOGUE, shelf_shares
 from supermarket.datasets.demo.scene import HEIGHT, WIDTH, draw_scene
 from supermarket.formats.images.masks import SHELF_CLASSES
@@ -18,6 +17,7 @@ from supermarket.output import new_earlier_run
 from supermarket.support.files import replacing
 from supermarket.support.parallel import map_in_threads
 from supermarket.support.progress import track
+from supermarket.version import __version__
 
 _SPLITS = ("train", "val")
 

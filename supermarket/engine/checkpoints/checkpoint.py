@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from mmengine.utils import apply_to
 
-from supermarket import __version__
 from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
 from supermarket.runtime.predictors.training_data import TrainingData
@@ -16,6 +15,7 @@ from supermarket.runtime.processing.letterbox import PAD_VALUE
 from supermarket.runtime.processing.selection import BoxFilter
 from supermarket.runtime.tasks import task_named
 from supermarket.support.files import replacing
+from supermarket.version import __version__
 
 FORMAT, FORMAT_VERSION = "supermarket", 1
 

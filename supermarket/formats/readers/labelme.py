@@ -33,7 +33,7 @@ _WITHOUT_AREA = ("line", "linestrip", "point", "points")
 class LabelmeFile(NamedTuple):
     """What a labelme file holds: a photo's labels, the photo that ``imagePath`` names, and whether it embeds one."""
 
-    sheet: PhotoLabels
+    labels: PhotoLabels
     named_photo: Path | None
     embeds_photo: bool
 

@@ -15,7 +15,7 @@ from supermarket.formats.shapes import Shape, box_shape, outlined_shape
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_voc_sheet(path: Path, findings: Findings) -> PhotoLabels | None:
+def read_voc_file(path: Path, findings: Findings) -> PhotoLabels | None:
     """One photo's labels from a VOC file, in pixels, or ``None`` for other XML.
 
     A faulty object is reported to ``findings``. The file's ``filename`` and ``path`` go stale, so they are not read.

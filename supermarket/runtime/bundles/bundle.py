@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from supermarket import __version__
 from supermarket.errors import UserError
 from supermarket.formats.limits import read_limited
 from supermarket.runtime.decoders import DECODERS, BoxDecoder
@@ -17,6 +16,7 @@ from supermarket.runtime.predictors.training_data import TrainingData
 from supermarket.runtime.processing.letterbox import PAD_VALUE
 from supermarket.runtime.processing.selection import BoxFilter
 from supermarket.support.files import remove, replacing, sha256_of, write_json
+from supermarket.version import __version__
 
 FORMAT, FORMAT_VERSION = "supermarket-bundle", 1
 MANIFEST = "bundle.json"

@@ -11,7 +11,7 @@ from supermarket.formats.readers.common.photo_labels import PhotoLabels
 from supermarket.formats.readers.common.yolo_labels import read_yolo_file
 from supermarket.formats.readers.createml import read_createml_file
 from supermarket.formats.readers.labelme import read_labelme_file
-from supermarket.formats.readers.voc import read_voc_sheet
+from supermarket.formats.readers.voc import read_voc_file
 from supermarket.support.progress import track
 
 VOC = "labelImg XML"
@@ -64,11 +64,11 @@ class LabelFiles:
             # Any text file could lie here, so only one with a photo's stem is taken for labels.
             if (photo := self._photo_of(file)) and self._is_free(photo, file):
                 self._take(photo, read_yolo_file(file, self._class_list_for(file), self._findings), YOLO)
-        elif suffix == ".xml" and (labels := read_voc_sheet(file, self._findings)):
+        elif suffix == ".xml" and (labels := read_voc_file(file, self._findings)):
             self._offer(self._photo_of(file), labels, VOC)
         elif suffix == ".json" and (labelme := read_labelme_file(file, self._findings)):
             photo = self._labelme_photo(file, labelme.named_photo, labelme.embeds_photo)
-            self._offer(photo, labelme.sheet, LABELME)
+            self._offer(photo, labelme.labels, LABELME)
         elif suffix == ".json" and (labels := read_createml_file(file, self._findings)):
             self._offer(self._photo_of(file), labels, CREATEML)
         elif self._finder.nearest(file):
