@@ -62,6 +62,14 @@ def test_products_too_small_for_even_a_faint_box_are_found():
     assert len(short_sighted([])(photo)) == len(truth)
 
 
+def test_a_detector_whose_faint_boxes_mean_nothing_tiles_only_panoramas():
+    passes = []
+    detector = short_sighted(passes, faint_boxes_mean_tiny_products=False)
+    assert len(detector(shelf(640, 480, 3, 3)[0])) == 0 and len(passes) == 1
+    panorama, truth = shelf(640, 480, 1, 8)
+    assert len(detector(panorama)) == len(truth)
+
+
 def test_ordinary_photos_take_one_pass():
     stocked = cv2.resize(shelf(640, 480)[0], (4000, 3000))
     bare, passes = np.full_like(stocked, 90), []

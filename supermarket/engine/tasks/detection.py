@@ -30,7 +30,9 @@ class DetectionTraining(TrainingTask):
         def detect(pixels: np.ndarray, box_filter: BoxFilter) -> list[Candidates]:
             return self.run(network, network.candidates, pixels, box_filter.conf)
 
-        return DetectionPredictor(network=detect, **{"box_filter": BoxFilter(conf), **settings})
+        settings.setdefault("box_filter", BoxFilter(conf))
+        settings["faint_boxes_mean_tiny_products"] = network.box_decoder().faint_boxes_mean_tiny_products
+        return DetectionPredictor(network=detect, **settings)
 
     @override
     def bundle_settings(self, network: Detector, conf: float, config: Config) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class YOLOv5Decoder(BoxDecoder):
     """
 
     name = "yolov5"
+    faint_boxes_mean_tiny_products = True
 
     anchors: Sequence[Sequence[Sequence[float]]]
     strides: Sequence[int]

@@ -43,6 +43,7 @@ class DetectionPredictor(Predictor[Detections]):
         classes: If set, only boxes of these classes are given.
         own_conf: The confidence that the model came with; by default, that of ``box_filter``. Automatic tiles are
             chosen at it, so that a photo gets the same tiles under any box filter.
+        faint_boxes_mean_tiny_products: As its ``BoxDecoder`` says. Without that, only panoramas get automatic tiles.
     """
 
     task = "detection"
@@ -52,6 +53,7 @@ class DetectionPredictor(Predictor[Detections]):
     box_filter: BoxFilter
     classes: tuple[str, ...] | None = None
     own_conf: float = math.nan
+    faint_boxes_mean_tiny_products: bool = True
 
     @override
     def __call__(self, image: Photo) -> Detections:
@@ -76,6 +78,13 @@ class DetectionPredictor(Predictor[Detections]):
             classes = [classes]
         kept = self.classes if classes is None else tuple(clean_name(name) for name in classes)
         return replace(super().with_settings(**settings), box_filter=box_filter, classes=kept)
+
+    @override
+    def automatic_tiling(self, photo: PreparedPhoto) -> Tiling | None:
+        tiling = super().automatic_tiling(photo)
+        if tiling and (tiling.is_panorama or self.faint_boxes_mean_tiny_products):
+            return tiling
+        return None
 
     @override
     def infer(self, pixels: np.ndarray) -> list[Candidates]:

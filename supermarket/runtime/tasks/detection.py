@@ -36,9 +36,14 @@ class Detection(Task):
 
     @override
     def bundle_predictor(self, bundle: Bundle, run: RunNetwork, **settings: Any) -> DetectionPredictor:
-        if bundle.box_filter is None:
+        if bundle.box_filter is None or bundle.decoder is None:
             raise UserError(f"The bundle {bundle.folder} is damaged: it is a detector's, and has no thresholds.")
-        return DetectionPredictor(network=partial(_candidates, bundle, run), box_filter=bundle.box_filter, **settings)
+        return DetectionPredictor(
+            network=partial(_candidates, bundle, run),
+            box_filter=bundle.box_filter,
+            faint_boxes_mean_tiny_products=bundle.decoder.faint_boxes_mean_tiny_products,
+            **settings,
+        )
 
     @override
     def agreement(self, found: Sequence[Detections], expected: Sequence[Detections], bundle: Bundle) -> Agreement:
