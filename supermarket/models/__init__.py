@@ -1,14 +1,15 @@
-"""The detector, the segmentor and their parts. Importing this registers them."""
+"""The detectors, the segmentors and their parts. Importing this registers them."""
 
 from supermarket.models.backbones.unet_encoder import UNetEncoder
+from supermarket.models.backbones.yolov5 import YOLOv5Backbone
 from supermarket.models.detectors.mmdet import MMDetDetector
 from supermarket.models.detectors.yolov5 import YOLOv5Detector
 from supermarket.models.heads.assigner import AnchorAssigner
 from supermarket.models.heads.base import BoxHead
 from supermarket.models.heads.decode_heads import SkipFCNHead, UNetHead
 from supermarket.models.heads.yolov5 import YOLOv5Head
-from supermarket.models.layers.table import YOLOv5Backbone, YOLOv5Neck
 from supermarket.models.losses.detection import BCELoss, CIoULoss, EIoULoss, FocalLoss
+from supermarket.models.necks.yolov5 import YOLOv5Neck
 from supermarket.models.network import Network
 from supermarket.models.preprocessor import ImagePreprocessor
 from supermarket.models.segmentors.mmseg import MMSegSegmentor

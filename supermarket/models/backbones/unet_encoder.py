@@ -18,16 +18,17 @@ class UNetEncoder(BaseModule):
         self, channels: Sequence[int], activation: str = "ReLU", init_cfg: dict[str, Any] | None = None
     ) -> None:
         super().__init__(init_cfg)
-        self.levels = nn.ModuleList(
-            nn.Sequential(
-                nn.MaxPool2d(2) if level else nn.Identity(),
-                Conv(finer, width, 3, activation=activation),
-                Conv(width, width, 3, activation=activation),
-            )
-            for level, (finer, width) in enumerate(zip([3, *channels], channels, strict=False))
-        )
+        self.levels = nn.ModuleList()
+        in_channels = 3
+        for level, width in enumerate(channels):
+            pooling = nn.Identity() if level == 0 else nn.MaxPool2d(2)
+            first = Conv(in_channels, width, 3, activation=activation)
+            second = Conv(width, width, 3, activation=activation)
+            self.levels.append(nn.Sequential(pooling, first, second))
+            in_channels = width
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        """Return a feature map for each level, at strides 1, 2, 4 and up, for ``(batch, 3, height, width)`` images."""
         features = []
         for level in self.levels:
             x = level(x)

@@ -35,7 +35,11 @@ class Detector(Network, BaseDetector):
         return self.raw_outputs(batch_inputs)
 
     def predict(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> list[DetDataSample]:
-        """Add ``pred_instances``. A sample's ``box_filter`` selects boxes, and its ``letterbox`` maps them back."""
+        """Return the samples with ``pred_instances``, for normalised ``(batch, 3, height, width)`` images.
+
+        The first sample's ``box_filter`` selects the boxes, and each sample's ``letterbox`` takes them to its photo's
+        pixels. Without those, boxes are selected as for scoring, and stay in the input's pixels.
+        """
         box_filter = batch_data_samples[0].get("box_filter", BoxFilter.for_scoring(0))
         input_wh = (batch_inputs.shape[3], batch_inputs.shape[2])
         unchanged = Letterbox(input_wh, input_wh, input_wh)

@@ -49,7 +49,8 @@ class YOLOv5Detector(Detector):
         def build(part: Mapping[str, Any], **measured: Any) -> Any:
             kind = MODELS.get(part["type"]) if isinstance(part["type"], str) else part["type"]
             is_table = isinstance(kind, type) and issubclass(kind, LayerTable)
-            return MODELS.build({**(shared if is_table else {}), **measured, **part})
+            defaults = shared if is_table else {}
+            return MODELS.build({**defaults, **measured, **part})
 
         self.backbone = build(backbone)
         features = probe(self.backbone)

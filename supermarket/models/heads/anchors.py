@@ -16,13 +16,19 @@ _MAX_CLUSTERED_BOXES = 20_000
 
 
 def best_possible_recall(boxes_wh: np.ndarray, anchors_wh: ArrayLike, anchor_t: float) -> float:
-    """The share of boxes that match at least one anchor. The others are never learnt."""
+    """Return the share of boxes that match an anchor within the factor ``anchor_t``. The others are never learnt.
+
+    ``boxes_wh`` is ``(n, 2)`` and ``anchors_wh`` is ``(..., 2)``: widths and heights in the input's pixels.
+    """
     mismatch = size_mismatch(torch.tensor(boxes_wh), torch.tensor(anchors_wh).reshape(-1, 2))
     return float((mismatch.amin(dim=1) < anchor_t).float().mean())
 
 
 def cluster_anchors(boxes_wh: np.ndarray, levels: int, per_level: int) -> np.ndarray:
-    """``(levels, per_level, 2)`` anchors, smallest first, by k-means on log sizes, since matching goes by ratio."""
+    """Return float32 ``(levels, per_level, 2)`` anchors, smallest first, for ``(n, 2)`` widths and heights in pixels.
+
+    They are found by k-means on the logarithms of the sizes, since boxes are matched to anchors by ratio.
+    """
     from scipy.cluster.vq import kmeans  # Slow to import, and every model imports this module.
 
     random = np.random.default_rng(0)
@@ -30,6 +36,10 @@ def cluster_anchors(boxes_wh: np.ndarray, levels: int, per_level: int) -> np.nda
     # Each distinct size counts once, so that a rare shape is not outvoted by a thousand identical packs.
     sizes = np.unique(np.log(boxes_wh.astype(np.float64)).round(1), axis=0)
     sizes = random.permutation(sizes)[:_MAX_CLUSTERED_BOXES]
-    centres = sizes if len(sizes) <= count else kmeans(sizes, count, iter=10, seed=random)[0]
+    centres = sizes
+    if len(sizes) > count:
+        centres, _ = kmeans(sizes, count, iter=10, seed=random)
+    # With too few centres, some are repeated.
     anchors = np.exp(np.resize(centres, (count, 2))).round(1)
-    return anchors[np.argsort(anchors.prod(axis=1))].reshape(levels, per_level, 2).astype(np.float32)
+    by_area = anchors[np.argsort(anchors.prod(axis=1))]
+    return by_area.reshape(levels, per_level, 2).astype(np.float32)

@@ -11,7 +11,10 @@ from supermarket.registry import MODELS
 
 
 class Assignment(NamedTuple):
-    """One entry per positive: the box, and the level, anchor and ``x, y`` cell that must find it."""
+    """The positives: for each, the labelled box, and the level, anchor and cell that must find it.
+
+    ``box``, ``level`` and ``anchor`` are ``(n,)`` indices. ``cell_xy`` is ``(n, 2)``: the cell's column and row.
+    """
 
     box: Tensor
     level: Tensor
@@ -20,16 +23,19 @@ class Assignment(NamedTuple):
 
 
 def size_mismatch(boxes_wh: Tensor, anchors_wh: Tensor) -> Tensor:
-    """For each box and anchor, the larger factor by which their widths or heights differ."""
+    """Return ``(n, m)`` factors for ``(n, 2)`` boxes and ``(m, 2)`` anchors, given as widths and heights.
+
+    Each is the larger of the factors by which the two widths and the two heights differ, so 1 is a perfect fit.
+    """
     ratio = boxes_wh[:, None] / anchors_wh
     return torch.maximum(ratio, 1 / ratio).amax(dim=2)
 
 
 @MODELS.register_module()
 class AnchorAssigner:
-    """A box goes to each anchor within a factor ``anchor_t`` of its width and height.
+    """Assigns a box to each anchor within a factor ``anchor_t`` of its width and height.
 
-    It does so in its own cell and in the nearest horizontal and vertical neighbours.
+    The anchor answers for it in the cell of the box's centre, and in the nearest horizontal and vertical neighbours.
     """
 
     def __init__(self, anchor_t: float = 4.0) -> None:
@@ -40,17 +46,21 @@ class AnchorAssigner:
     def __call__(
         self, boxes_xyxy: Tensor, anchors_wh: Tensor, strides: Sequence[int], input_wh: Sequence[int]
     ) -> Assignment:
-        """``anchors_wh`` is ``(levels, anchors, 2)``. Everything is in the input's pixels."""
-        matched = size_mismatch(boxes_xyxy[:, 2:] - boxes_xyxy[:, :2], anchors_wh.flatten(0, 1)) < self.anchor_t
-        box, level, anchor = matched.view(-1, *anchors_wh.shape[:2]).nonzero(as_tuple=True)
+        """Return the positives for ``(n, 4)`` boxes and ``(levels, anchors, 2)`` anchors, in the input's pixels."""
+        boxes_wh = boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
+        is_match = size_mismatch(boxes_wh, anchors_wh.flatten(0, 1)) < self.anchor_t
+        box, level, anchor = is_match.view(-1, *anchors_wh.shape[:2]).nonzero(as_tuple=True)
+
+        # From here on, positions are in cells of each match's level.
         stride = boxes_xyxy.new_tensor(strides)[level, None]
         centre = (boxes_xyxy[box, :2] + boxes_xyxy[box, 2:]) / 2 / stride
         own_cell = centre.floor()
         towards_neighbour = (centre - own_cell - 0.5).sign()
-        steps = centre.new_tensor([[0, 0], [1, 0], [0, 1]])[:, None] * towards_neighbour
-        cells = own_cell + steps
-        usable = ((cells >= 0) & (cells < centre.new_tensor(input_wh) / stride)).all(dim=2)
+        # (3, matches, 2): the own cell, its horizontal neighbour and its vertical neighbour.
+        cells = own_cell + centre.new_tensor([[0, 0], [1, 0], [0, 1]])[:, None] * towards_neighbour
+        grid_wh = centre.new_tensor(input_wh) / stride
+        is_usable = ((cells >= 0) & (cells < grid_wh)).all(dim=2)
         # A centre in the very middle of its cell is out of both neighbours' reach.
-        usable[1:] &= (towards_neighbour != 0).T
-        which, entry = usable.nonzero(as_tuple=True)
-        return Assignment(box[entry], level[entry], anchor[entry], cells[which, entry].long())
+        is_usable[1:] &= (towards_neighbour != 0).T
+        cell, match = is_usable.nonzero(as_tuple=True)
+        return Assignment(box[match], level[match], anchor[match], cells[cell, match].long())

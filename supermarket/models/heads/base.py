@@ -39,7 +39,7 @@ class BoxHead(BaseModule):
         raise UserError(f"{type(self).__name__} cannot decode its boxes inside a graph. Set nms.in_graph=False.")
 
     def class_layers(self) -> dict[str, int]:
-        """As ``Network.class_layers``, with names inside the head."""
+        """Return the layers with a channel for each class, as ``Network.class_layers`` does, named inside the head."""
         return {}
 
     def fitted_settings(self) -> dict[str, Any]:

@@ -14,18 +14,22 @@ from supermarket.registry import MODELS
 
 
 def doubling(kind: str, channels: int) -> nn.Module:
-    """Twice the size. A transposed convolution starts as bilinear upsampling (Long et al., 2015)."""
+    """Return a layer that doubles height and width. ``kind`` is ``bilinear`` or ``transposed``.
+
+    A transposed convolution starts as bilinear upsampling (Long et al., 2015).
+    """
     if kind == "bilinear":
         return nn.Upsample(scale_factor=2, mode="bilinear")
     if kind != "transposed":
         raise UserError(f"upsample must be bilinear or transposed, not {kind!r}.")
-    layer, taps = nn.ConvTranspose2d(channels, channels, 4, 2, 1, bias=False), torch.tensor([1, 3, 3, 1]) / 4
+    layer = nn.ConvTranspose2d(channels, channels, kernel_size=4, stride=2, padding=1, bias=False)
+    taps = torch.tensor([1, 3, 3, 1]) / 4
     layer.weight.data.copy_(torch.eye(channels)[:, :, None, None] * torch.outer(taps, taps))
     return layer
 
 
 class PyramidHead(BaseDecodeHead):
-    """An mmseg head over all of an encoder's levels."""
+    """An mmseg decode head that takes all of an encoder's feature maps. ``in_channels`` has their widths."""
 
     def __init__(self, in_channels: Sequence[int], channels: int, dropout_ratio: float = 0, **arguments: Any) -> None:
         levels = {"in_index": list(range(len(in_channels))), "input_transform": "multiple_select"}
@@ -57,17 +61,25 @@ class UNetHead(PyramidHead):
                 f"{len(in_channels) - 1} widths, not {len(channels)}."
             )
         super().__init__(in_channels, channels[0], **arguments)
-        self.ups, self.skips, self.blocks = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        for width, skip, coarser in zip(channels, in_channels, [*channels[1:], in_channels[-1]], strict=False):
-            self.ups.append(nn.Sequential(Conv(coarser, width, activation=activation), doubling(upsample, width)))
-            self.skips.append(Conv(skip, width, activation=activation))
-            inputs = [2 * width, *[width] * (num_convs - 1)]
-            self.blocks.append(nn.Sequential(*(Conv(count, width, 3, activation=activation) for count in inputs)))
+        self.ups = nn.ModuleList()
+        self.skips = nn.ModuleList()
+        self.blocks = nn.ModuleList()
+        coarser_widths = [*channels[1:], in_channels[-1]]
+        for level, width in enumerate(channels):
+            reduction = Conv(coarser_widths[level], width, activation=activation)
+            self.ups.append(nn.Sequential(reduction, doubling(upsample, width)))
+            self.skips.append(Conv(in_channels[level], width, activation=activation))
+            convs = [Conv(2 * width, width, 3, activation=activation)]
+            convs += [Conv(width, width, 3, activation=activation) for _ in range(num_convs - 1)]
+            self.blocks.append(nn.Sequential(*convs))
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Return ``(batch, classes, height, width)`` logits, at the size of the finest feature map."""
         x = inputs[len(self.blocks)]
         for level in reversed(range(len(self.blocks))):
-            x = self.blocks[level](torch.cat([self.ups[level](x), self.skips[level](inputs[level])], dim=1))
+            doubled = self.ups[level](x)
+            skip = self.skips[level](inputs[level])
+            x = self.blocks[level](torch.cat([doubled, skip], dim=1))
         return self.cls_seg(x)
 
 
@@ -95,6 +107,7 @@ class SkipFCNHead(PyramidHead):
             self.ups.append(nn.Sequential(*mixing, doubling(upsample, channels)))
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Return ``(batch, classes, height, width)`` logits, at the size of the finest feature map."""
         x = self.skips[-1](inputs[len(self.ups)])
         for level in reversed(range(len(self.ups))):
             x = self.ups[level](x) + self.skips[level](inputs[level])

@@ -1,4 +1,4 @@
-"""The detector's head: a 1x1 convolution per level, and its loss."""
+"""YOLOv5's head: a 1x1 convolution per level, and its loss."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,23 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor, nn
 from typing_extensions import override
 
 from supermarket.errors import UserError
 from supermarket.models.heads.anchors import COCO_ANCHORS
 from supermarket.models.heads.base import BoxHead
-from supermarket.models.losses.detection import aligned_iou
 from supermarket.registry import MODELS
 from supermarket.runtime.decoders import Candidates
 from supermarket.runtime.decoders.yolov5 import FIRST_CLASS, OBJECTNESS, YOLOv5Decoder, min_objectness_logit
 
+# The weight of each level's objectness loss, by the number of levels.
 _LEVEL_WEIGHTS = {3: (4.0, 1.0, 0.4), 4: (4.0, 1.0, 0.25, 0.06)}
 _REFERENCE_STRIDE = 16
 
 
 def decode_boxes(logits: Tensor, cell_xy: Tensor, anchor_wh: Tensor, stride: Tensor | int) -> Tensor:
-    """Return ``x0, y0, x1, y1`` in pixels from four logits a row, as ``YOLOv5Decoder`` does, but differentiably."""
+    """Return ``(..., 4)`` boxes as ``x0, y0, x1, y1`` in pixels, as ``YOLOv5Decoder`` does, but differentiably.
+
+    ``logits`` is ``(..., 4)``. Each row has its cell's column and row, and its anchor's size and stride in pixels.
+    """
     doubled = logits.sigmoid() * 2
     centre = (doubled[..., :2] - 0.5 + cell_xy) * stride
     half_size = doubled[..., 2:].square() * anchor_wh / 2
@@ -35,10 +39,11 @@ def _build_if_given(part: Mapping[str, Any] | None) -> Any:
 
 @MODELS.register_module()
 class YOLOv5Head(BoxHead):
-    """Each loss is a sum over the batch's positives count, so no weight depends on image size or class count.
+    """Predicts a box, its objectness and its classes for each anchor in each cell of each feature map.
 
     ``anchors`` holds each level's ``(width, height)`` pairs, in pixels. ``level_weights`` weigh each level's mean
-    objectness loss. The losses and the assigner are needed only for training.
+    objectness loss. The losses and the assigner are needed only for training. Each loss is a sum that is divided by
+    the batch's number of positives, so no weight depends on the image size or the number of classes.
     """
 
     anchors: Tensor
@@ -62,9 +67,11 @@ class YOLOv5Head(BoxHead):
                 "model.bbox_head.num_classes is not set. Set it, or let supermarket.engine.prepare_config(cfg) "
                 "take it from the data."
             )
-        self.num_classes, self.strides = num_classes, tuple(strides)
+        self.num_classes = num_classes
+        self.strides = tuple(strides)
         self.register_buffer("anchors", torch.tensor(anchors or COCO_ANCHORS, dtype=torch.float32), persistent=False)
-        if self.anchors.shape[::2] != (len(strides), 2) or not (self.anchors > 0).all():
+        has_pairs_by_level = self.anchors.ndim == 3 and self.anchors.shape[2] == 2
+        if not has_pairs_by_level or len(self.anchors) != len(strides) or not (self.anchors > 0).all():
             raise UserError(
                 f"anchors needs a list of positive (width, height) pairs for each of {len(strides)} levels."
             )
@@ -73,9 +80,10 @@ class YOLOv5Head(BoxHead):
         self.convs = nn.ModuleList(
             nn.Conv2d(width, self.anchors.shape[1] * self.row_length, 1) for width in in_channels
         )
-        self.assigner, self.loss_bbox, self.loss_obj, self.loss_cls = (
-            _build_if_given(part) for part in (assigner, loss_bbox, loss_obj, loss_cls)
-        )
+        self.assigner = _build_if_given(assigner)
+        self.loss_bbox = _build_if_given(loss_bbox)
+        self.loss_obj = _build_if_given(loss_obj)
+        self.loss_cls = _build_if_given(loss_cls)
         self._start_from_priors()
 
     @torch.no_grad()
@@ -88,10 +96,11 @@ class YOLOv5Head(BoxHead):
             bias[:, FIRST_CLASS:] = -math.log(max(self.num_classes - 1, 0.05))
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """Logits per level, as ``(batch, anchors * (5 + classes), height, width)``."""
+        """Return each level's ``(batch, anchors * (5 + classes), height, width)`` logits, for its feature map."""
         return tuple(conv(features[level]) for level, conv in enumerate(self.convs))
 
     def _rows(self, logits: Tensor) -> Tensor:
+        """Return a level's logits as ``(batch, rows, 5 + classes)``, ordered by cell row, cell column and anchor."""
         return logits.permute(0, 2, 3, 1).reshape(len(logits), -1, self.row_length)
 
     def _input_wh(self, outputs: Sequence[Tensor]) -> tuple[int, int]:
@@ -100,30 +109,37 @@ class YOLOv5Head(BoxHead):
     @override
     def loss(self, outputs: Sequence[Tensor], targets: Tensor) -> dict[str, Tensor]:
         box, level, anchor, cell_xy = self.assigner(targets[:, 2:], self.anchors, self.strides, self._input_wh(outputs))
-        rows = torch.cat([self._rows(logits) for logits in outputs], dim=1)
-        images, rows_per_image = rows.shape[:2]
-        sizes = level.new_tensor([logits[0].numel() // self.row_length for logits in outputs])
-        columns = level.new_tensor([logits.shape[3] for logits in outputs])
-        image, class_id, true_boxes = targets[box, 0].long(), targets[box, 1].long(), targets[box, 2:]
-        within_level = (cell_xy[:, 1] * columns[level] + cell_xy[:, 0]) * self.anchors.shape[1] + anchor
-        index = image * rows_per_image + (sizes.cumsum(0) - sizes)[level] + within_level
+        image = targets[box, 0].long()
+        class_id = targets[box, 1].long()
+        true_boxes = targets[box, 2:]
 
+        # Find each positive among the rows of the whole batch.
+        rows = torch.cat([self._rows(logits) for logits in outputs], dim=1)
+        batch_size, rows_per_image = rows.shape[:2]
+        level_sizes = level.new_tensor([logits[0].numel() // self.row_length for logits in outputs])
+        level_starts = level_sizes.cumsum(0) - level_sizes
+        columns = level.new_tensor([logits.shape[3] for logits in outputs])
+        cell = cell_xy[:, 1] * columns[level] + cell_xy[:, 0]
+        index = image * rows_per_image + level_starts[level] + cell * self.anchors.shape[1] + anchor
         rows = rows.flatten(0, 1)
-        positives, objectness = rows.index_select(0, index).float(), rows[:, OBJECTNESS].float()
+        positives = rows.index_select(0, index).float()
+        objectness = rows[:, OBJECTNESS].float()
+
         strides = targets.new_tensor(self.strides)
         boxes = decode_boxes(positives[:, :OBJECTNESS], cell_xy, self.anchors[level, anchor], strides[level, None])
-        iou = aligned_iou(boxes.detach(), true_boxes)
+        # A row's true objectness is its best IoU with a box assigned to it, or else 0.
+        iou = bbox_overlaps(boxes.detach(), true_boxes, is_aligned=True)
         true_objectness = torch.zeros_like(objectness).scatter_reduce_(0, index, iou, "amax")
+        true_classes = torch.zeros_like(positives[:, FIRST_CLASS:]).scatter_(1, class_id[:, None], 1)
+
         # A level's weight applies to its mean, and a level of twice the stride has a quarter of the cells.
         cell_weights = targets.new_tensor(self.level_weights) * (strides / _REFERENCE_STRIDE) ** 2
-        true_classes = torch.zeros_like(positives[:, FIRST_CLASS:]).scatter_(1, class_id[:, None], 1)
-        count = max(len(index), images)
+        row_weights = cell_weights.repeat_interleave(level_sizes).repeat(batch_size)
+        avg_factor = max(len(index), batch_size)
         return {
-            "loss_bbox": self.loss_bbox(boxes, true_boxes, avg_factor=count),
-            "loss_obj": self.loss_obj(
-                objectness, true_objectness, cell_weights.repeat_interleave(sizes).repeat(images), avg_factor=count
-            ),
-            "loss_cls": self.loss_cls(positives[:, FIRST_CLASS:], true_classes, avg_factor=count),
+            "loss_bbox": self.loss_bbox(boxes, true_boxes, avg_factor=avg_factor),
+            "loss_obj": self.loss_obj(objectness, true_objectness, row_weights, avg_factor=avg_factor),
+            "loss_cls": self.loss_cls(positives[:, FIRST_CLASS:], true_classes, avg_factor=avg_factor),
         }
 
     @override
@@ -146,7 +162,8 @@ class YOLOv5Head(BoxHead):
 
     @override
     def decode_in_graph(self, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        boxes, scores = [], []
+        boxes = []
+        scores = []
         for level, anchors, stride in zip(outputs, self.anchors, self.strides, strict=True):
             batch, _, height, width = level.shape
             logits = level.permute(0, 2, 3, 1).reshape(batch, height, width, -1, self.row_length)

@@ -1,4 +1,7 @@
-"""The layers that a backbone's or neck's table can name."""
+"""The layers that a backbone's or neck's table can name.
+
+All take and give ``(batch, channels, height, width)`` tensors. ``channels`` is the width of a layer's output.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+from typing_extensions import override
 
 from supermarket.errors import UserError
 from supermarket.registry import LAYERS
@@ -14,6 +18,7 @@ ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "hardswish": nn.Hardswish}
 
 
 def activation_class(name: str) -> Any:
+    """Return the class of ``SiLU``, ``ReLU`` or ``HardSwish``, in any case. Raises a ``UserError`` for another name."""
     if str(name).lower() not in ACTIVATIONS:
         raise UserError(f"The activation must be SiLU, ReLU or HardSwish, not {name!r}.")
     return ACTIVATIONS[name.lower()]
@@ -33,12 +38,14 @@ class Conv(nn.Module):
         self.activation: Any = activation_class(activation)(inplace=activation.lower() == "relu")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return ``(batch, channels, height / stride, width / stride)`` features."""
         return self.activation(self.norm(self.conv(x)))
 
     def fold_norm(self) -> None:
         """Fold BatchNorm into the convolution, for inference only."""
         if isinstance(self.norm, nn.BatchNorm2d):
-            self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+            self.conv = fuse_conv_bn_eval(self.conv, self.norm)
+            self.norm = nn.Identity()
         self.activation.inplace = True
 
 
@@ -54,16 +61,17 @@ class Focus(nn.Module):
         self.conv = Conv(4 * in_channels, channels, kernel_size, activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return ``(batch, channels, height / 2, width / 2)`` features."""
         return self.conv(torch.cat([x[:, :, row::2, column::2] for row, column in self.OFFSETS], dim=1))
 
     @classmethod
     def kernel_from_strided(cls, weight: Tensor) -> Tensor:
-        """The 3x3 kernel with which Focus equals a 6x6 convolution of stride 2."""
+        """Return the ``(n, 4c, k, k)`` kernel with which Focus equals an ``(n, c, 2k, 2k)`` convolution of stride 2."""
         return torch.cat([weight[:, :, row::2, column::2] for row, column in cls.OFFSETS], dim=1)
 
     @classmethod
     def kernel_to_strided(cls, weight: Tensor) -> Tensor:
-        """The inverse of ``kernel_from_strided``."""
+        """Return the ``(n, c, 2k, 2k)`` kernel of stride 2 that equals Focus with this ``(n, 4c, k, k)`` one."""
         count, channels, height, width = weight.shape
         strided = weight.new_empty(count, channels // 4, 2 * height, 2 * width)
         for (row, column), part in zip(cls.OFFSETS, weight.chunk(4, dim=1), strict=True):
@@ -73,6 +81,11 @@ class Focus(nn.Module):
 
 @LAYERS.register_module()
 class Bottleneck(nn.Module):
+    """A 1x1 convolution to ``expansion`` times ``channels``, and then a 3x3 convolution.
+
+    With ``shortcut``, the input is added to the result if both have the same width.
+    """
+
     def __init__(
         self, in_channels: int, channels: int, shortcut: bool = True, expansion: float = 0.5, activation: str = "SiLU"
     ) -> None:
@@ -83,6 +96,7 @@ class Bottleneck(nn.Module):
         self.shortcut = shortcut and in_channels == channels
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return ``(batch, channels, height, width)`` features, of the input's height and width."""
         y = self.spatial(self.pointwise(x))
         return x + y if self.shortcut else y
 
@@ -102,6 +116,7 @@ class C3(nn.Module):
         self.merge = Conv(2 * hidden, channels, activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return ``(batch, channels, height, width)`` features, of the input's height and width."""
         return self.merge(torch.cat([self.blocks(self.reduce(x)), self.bypass(x)], dim=1))
 
 
@@ -119,6 +134,7 @@ class SPP(nn.Module):
         self.merge = Conv(hidden * (len(kernel_sizes) + 1), channels, activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return ``(batch, channels, height, width)`` features, of the input's height and width."""
         x = self.reduce(x)
         return self.merge(torch.cat([x, *(pool(x) for pool in self.pools)], dim=1))
 
@@ -130,6 +146,7 @@ class SPPF(SPP):
     def __init__(self, in_channels: int, channels: int, kernel_size: int = 5, activation: str = "SiLU") -> None:
         super().__init__(in_channels, channels, (kernel_size,) * 3, activation)
 
+    @override
     def forward(self, x: Tensor) -> Tensor:
         pyramid = [self.reduce(x)]
         for pool in self.pools:
@@ -139,11 +156,16 @@ class SPPF(SPP):
 
 @LAYERS.register_module()
 class Upsample(nn.Upsample):
+    """Enlarges height and width by ``scale_factor``, with one of PyTorch's modes of interpolation."""
+
     def __init__(self, scale_factor: int = 2, mode: str = "nearest") -> None:
         super().__init__(scale_factor=scale_factor, mode=mode)
 
 
 @LAYERS.register_module()
 class Concat(nn.Module):
+    """Joins the outputs that a row lists as its ``inputs``."""
+
     def forward(self, *inputs: Tensor) -> Tensor:
+        """Return tensors of one height and width joined along their channels."""
         return torch.cat(inputs, dim=1)

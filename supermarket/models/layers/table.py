@@ -1,4 +1,4 @@
-"""Backbones and necks built from a config's table of layers."""
+"""A network that is built from a config's table of layers."""
 
 import inspect
 import math
@@ -9,25 +9,29 @@ from torch import Tensor, nn
 
 from supermarket.compat.upstream import BaseModule
 from supermarket.errors import UserError, did_you_mean
-from supermarket.registry import LAYERS, MODELS
+from supermarket.registry import LAYERS
 
 PREVIOUS = "previous"
 
 
 def scaled_channels(channels: int, width_multiple: float) -> int:
+    """Return ``channels`` times ``width_multiple``, rounded up to a multiple of 8."""
     return math.ceil(channels * width_multiple / 8) * 8
 
 
 def scaled_repeats(repeats: int, depth_multiple: float) -> int:
+    """Return ``repeats`` times ``depth_multiple``, rounded, and at least 1."""
     return max(round(repeats * depth_multiple), 1)
 
 
 class LayerTable(BaseModule):
-    """Runs rows in order.
+    """A network that runs the rows of ``layers`` in order.
 
     A row is a dict of a registered layer's ``type`` and arguments. ``name`` labels its output and ``inputs`` lists
     the outputs that it takes, by default the previous row's. ``channels`` and ``repeats`` are scaled by the multiples;
     a layer without a ``repeats`` argument is stacked that many times.
+
+    ``input_channels`` has the name and width of each input, and ``outputs`` the names of the rows to return.
     """
 
     def __init__(
@@ -41,13 +45,16 @@ class LayerTable(BaseModule):
         init_cfg: dict[str, Any] | None,
     ) -> None:
         super().__init__(init_cfg)
-        self.input_names, self.output_names = list(input_channels), list(outputs)
+        self.input_names = list(input_channels)
+        self.output_names = list(outputs)
         self.layers = nn.ModuleList()
+        # For each layer, the names of its inputs and the name of its output.
         self.wiring: list[tuple[list[str], str]] = []
         widths = {**input_channels, PREVIOUS: input_channels[self.input_names[-1]]}
         for row in layers:
             arguments = dict(row)
-            name, sources = arguments.pop("name", PREVIOUS), list(arguments.pop("inputs", [PREVIOUS]))
+            name = arguments.pop("name", PREVIOUS)
+            sources = list(arguments.pop("inputs", [PREVIOUS]))
             _check_names(sources, widths)
             in_channels = sum(widths[source] for source in sources)
             if "channels" in arguments:
@@ -60,6 +67,7 @@ class LayerTable(BaseModule):
         _check_names(self.output_names, widths)
 
     def run(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Return the table's outputs, for a ``(batch, channels, height, width)`` tensor for each of its inputs."""
         features = {name: inputs[index] for index, name in enumerate(self.input_names)}
         features[PREVIOUS] = features[self.input_names[-1]]
         for layer, (sources, name) in zip(self.layers, self.wiring, strict=True):
@@ -74,6 +82,7 @@ def _check_names(names: Sequence[str], known: Mapping[str, int]) -> None:
 
 
 def _build_row(arguments: dict[str, Any], in_channels: int, activation: str) -> nn.Module:
+    """Return a row's layer. It is given ``in_channels`` and ``activation`` if it takes them and the row has none."""
     kind = arguments["type"]
     if kind not in LAYERS.module_dict:
         raise UserError(f"A layer table names the unknown layer {kind!r}.{did_you_mean(kind, LAYERS.module_dict)}")
@@ -82,50 +91,7 @@ def _build_row(arguments: dict[str, Any], in_channels: int, activation: str) -> 
     stack = []
     for _ in range(copies):
         offered = {"in_channels": in_channels, "activation": activation}
-        stack.append(LAYERS.build({**{key: value for key, value in offered.items() if key in accepted}, **arguments}))
+        defaults = {key: value for key, value in offered.items() if key in accepted}
+        stack.append(LAYERS.build({**defaults, **arguments}))
         in_channels = arguments.get("channels", in_channels)
     return stack[0] if copies == 1 else nn.Sequential(*stack)
-
-
-@MODELS.register_module()
-class YOLOv5Backbone(LayerTable):
-    def __init__(
-        self,
-        layers: Sequence[Mapping[str, Any]],
-        outputs: Sequence[str],
-        depth_multiple: float = 1,
-        width_multiple: float = 1,
-        activation: str = "SiLU",
-        init_cfg: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__({"image": 3}, layers, outputs, depth_multiple, width_multiple, activation, init_cfg)
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return self.run([image])
-
-
-@MODELS.register_module()
-class YOLOv5Neck(LayerTable):
-    """``inputs`` names the backbone's outputs, finest first, for the rows to refer to."""
-
-    def __init__(
-        self,
-        in_channels: Sequence[int],
-        inputs: Sequence[str],
-        layers: Sequence[Mapping[str, Any]],
-        outputs: Sequence[str],
-        depth_multiple: float = 1,
-        width_multiple: float = 1,
-        activation: str = "SiLU",
-        init_cfg: dict[str, Any] | None = None,
-    ) -> None:
-        if len(in_channels) != len(inputs):
-            raise UserError(
-                f"The backbone gives {len(in_channels)} feature maps but the neck takes {len(inputs)}. "
-                "Set the backbone's out_indices to the stages of stride 8, 16 and 32."
-            )
-        channels = dict(zip(inputs, in_channels, strict=True))
-        super().__init__(channels, layers, outputs, depth_multiple, width_multiple, activation, init_cfg)
-
-    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return self.run(features)

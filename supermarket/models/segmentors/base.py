@@ -19,7 +19,7 @@ class PixelClassifier(Network, BaseSegmentor):
     """A network whose one raw output is ``(batch, classes, height, width)`` logits, at any stride."""
 
     def encode_decode(self, inputs: Tensor, batch_data_samples: object = None) -> Tensor:
-        """Return float32 logits for every pixel, for normalised images of any size."""
+        """Return float32 ``(batch, classes, height, width)`` logits for normalised images of any height and width."""
         height, width = inputs.shape[2:]
         margins = (0, -width % self.stride, 0, -height % self.stride)
         padded = pad(inputs, margins, "replicate") if any(margins) else inputs
@@ -32,7 +32,10 @@ class PixelClassifier(Network, BaseSegmentor):
         return self.encode_decode(inputs)
 
     def predict(self, inputs: Tensor, data_samples: list[SegDataSample] | None = None) -> list[SegDataSample]:
-        """Add ``pred_sem_seg`` to each sample. A sample's ``letterbox`` takes it to its photo's size."""
+        """Return the samples with ``pred_sem_seg``, for normalised ``(batch, 3, height, width)`` images.
+
+        A sample's ``letterbox`` takes its mask to its photo's size. Without one, the mask has the input's size.
+        """
         samples = data_samples or [SegDataSample() for _ in inputs]
         input_wh = (inputs.shape[3], inputs.shape[2])
         unchanged = Letterbox(input_wh, input_wh, input_wh)
@@ -51,5 +54,6 @@ def mask_batch(labels: Tensor | Sequence[SegDataSample]) -> Tensor:
 
     They come as mmseg's data samples or, cheaper to pass between processes, as one tensor already.
     """
-    masks = labels if isinstance(labels, Tensor) else torch.cat([sample.gt_sem_seg.data for sample in labels])
-    return masks.long()
+    if isinstance(labels, Tensor):
+        return labels.long()
+    return torch.cat([sample.gt_sem_seg.data for sample in labels]).long()

@@ -23,17 +23,33 @@ from supermarket.registry import MODELS, PIXEL_LOSSES, import_model_zoos
 
 
 def _class_of(kind: str | type) -> Any:
-    """A bare name means mmseg's part here, where in a detector it would mean mmdet's."""
+    """Return the class that a part's ``type`` means, or the name itself if it is unknown.
+
+    A bare name means mmseg's part here, where in a detector it would mean mmdet's.
+    """
     if not isinstance(kind, str):
         return kind
     if kind not in PIXEL_LOSSES.module_dict and kind not in MODELS.module_dict and "." not in kind:
         import_model_zoos()
-    found = (registry.module_dict.get(kind) for registry in (PIXEL_LOSSES, MODELS, MMSEG_MODELS))
-    return next(filter(None, found), None) or MODELS.get(kind) or kind
+    for registry in (PIXEL_LOSSES, MODELS, MMSEG_MODELS):
+        if kind in registry.module_dict:
+            return registry.module_dict[kind]
+    return MODELS.get(kind) or kind
 
 
 def _build(part: Mapping[str, Any], **measured: Any) -> Any:
     return MODELS.build({**measured, **part, "type": _class_of(part["type"])})
+
+
+def _in_channels_of(head: Mapping[str, Any], widths: list[int]) -> int | list[int]:
+    """Return the widths of the backbone's feature maps that a head takes: all, or those of its ``in_index``."""
+    head_class = _class_of(head["type"])
+    if isinstance(head_class, type) and issubclass(head_class, PyramidHead):
+        return widths
+    levels = head.get("in_index", -1)
+    if isinstance(levels, int):
+        return widths[levels]
+    return [widths[level] for level in levels]
 
 
 @MODELS.register_module()
@@ -64,12 +80,10 @@ class Segmentor(PixelClassifier):
         self.backbone = _build(backbone)
         features = probe(self.backbone)
         self.stride = PROBE_SIZE // min(feature.shape[2] for feature in features)
-        widths, levels, kind = [feature.shape[1] for feature in features], head.get("in_index", -1), head["type"]
-        if isinstance(_class_of(kind), type) and issubclass(_class_of(kind), PyramidHead):
-            levels = range(len(widths))
-        losses, sampler = head.pop("loss_decode", ()), head.pop("sampler", None)
-        in_channels = widths[levels] if isinstance(levels, int) else [widths[level] for level in levels]
-        self.decode_head = _build(head, in_channels=in_channels, loss_decode=[])
+        losses = head.pop("loss_decode", ())
+        sampler = head.pop("sampler", None)
+        widths = [feature.shape[1] for feature in features]
+        self.decode_head = _build(head, in_channels=_in_channels_of(head, widths), loss_decode=[])
         if sampler is not None:
             # The head itself would look a bare name up among this package's parts, and not find mmseg's.
             sampler_class = MMSEG_TASK_UTILS.module_dict.get(sampler["type"], sampler["type"])

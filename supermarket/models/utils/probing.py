@@ -11,7 +11,10 @@ PROBE_SIZE = 128
 
 @torch.no_grad()
 def probe(part: nn.Module, inputs: Any = None) -> Sequence[Tensor]:
-    """The part's outputs for ``inputs``, by default a blank image of ``PROBE_SIZE``."""
+    """Return a part's outputs for ``inputs``, by default one blank image with sides of ``PROBE_SIZE`` pixels.
+
+    The part runs in evaluation mode, and is left in training mode.
+    """
     part.eval()
     outputs = part(torch.zeros(1, 3, PROBE_SIZE, PROBE_SIZE) if inputs is None else inputs)
     part.train()

@@ -1,0 +1,1 @@
+"""Networks that mix a backbone's feature maps across scales, for a head."""
