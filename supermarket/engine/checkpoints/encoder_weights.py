@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -11,23 +13,62 @@ from torch import nn
 
 from supermarket.errors import UserError
 from supermarket.formats.paths import absolute
+from supermarket.support.host import SharedChange
 
 logger = logging.getLogger(__name__)
 _FILE = "model.safetensors"
+_NO_TELEMETRY = "HF_HUB_DISABLE_TELEMETRY"
 
 
-def find_encoder_weights(name: str) -> Path:
-    """The file, downloaded if need be. Once it is in the Hub's cache, no connection is made."""
+@contextmanager
+def _switching_telemetry_off() -> Iterator[None]:
+    """Within the block, the Hub's client sends no telemetry. Afterwards it has the host program's settings again."""
+    # huggingface_hub copies the variable into a constant on import, so that must come first. Its downloader, hf_xet,
+    # reads the variable itself.
+    from huggingface_hub import constants
+
+    hosts_constant = constants.HF_HUB_DISABLE_TELEMETRY
+    hosts_variable = os.environ.get(_NO_TELEMETRY)
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    os.environ[_NO_TELEMETRY] = "1"
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = hosts_constant
+        if hosts_variable is None:
+            del os.environ[_NO_TELEMETRY]
+        else:
+            os.environ[_NO_TELEMETRY] = hosts_variable
+
+
+_WITHOUT_TELEMETRY = SharedChange(_switching_telemetry_off)
+
+
+def find_encoder_weights(name: str | Path) -> Path:
+    """Return the safetensors file that ``name`` means: a file, a folder with one, or a model on the Hub.
+
+    A model is downloaded, without telemetry, unless it is in the Hub's cache. Raises a ``UserError`` if that fails.
+    """
     path = absolute(name)
-    path = path / _FILE if path.is_dir() else path
+    if path.is_dir():
+        path = path / _FILE
     if path.is_file():
         return path
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.endswith((".safetensors", ".pth", ".pt", ".bin")):
+    if not isinstance(name, str) or not _is_hub_name(name):
         raise UserError(f"encoder_weights: {path} does not exist. Give a safetensors file or a Hugging Face name.")
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    with _WITHOUT_TELEMETRY:
+        return _from_hub(name)
+
+
+def _is_hub_name(name: str) -> bool:
+    is_owner_and_model = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) is not None
+    return is_owner_and_model and not name.endswith((".safetensors", ".pth", ".pt", ".bin"))
+
+
+def _from_hub(name: str) -> Path:
+    """Return a model's file in the Hub's cache. A connection is made only if it is not yet there."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # The variable is read on import, which may have come earlier.
     cached = try_to_load_from_cache(name, _FILE)
     if isinstance(cached, str):
         return Path(cached)
@@ -43,8 +84,11 @@ def find_encoder_weights(name: str) -> Path:
         ) from error
 
 
-def load_encoder_weights(encoder: nn.Module, name: str) -> None:
-    """Every weight of the encoder must be in the file, which may have more, such as later stages and a classifier."""
+def load_encoder_weights(encoder: nn.Module, name: str | Path) -> None:
+    """Load the file that ``find_encoder_weights`` gives for ``name`` into an encoder.
+
+    The file may have more, such as later stages and a classifier. Raises a ``UserError`` if it lacks a weight.
+    """
     path = find_encoder_weights(name)
     try:
         stored = load_file(path)
