@@ -9,7 +9,7 @@ from supermarket.runtime.predictors.base import Predictor
 from supermarket.runtime.predictors.training_data import TrainingData
 
 
-def standing_of(
+def model_scores(
     predictor: Predictor[Any],
     dataset: Dataset,
     split: str,

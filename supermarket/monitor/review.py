@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from supermarket.evaluation.comparing import ModelScores, standing_of
+from supermarket.evaluation.comparing import model_scores
+from supermarket.evaluation.evaluators import ModelScores
 from supermarket.formats.dataset import ALL, Dataset
 from supermarket.formats.findings import Findings
 from supermarket.formats.images.reading import encode_image, read_image
@@ -74,7 +75,7 @@ class ReviewFolder:
         """The model's scores on the corrected frames that it was not trained on. Raises ``UserError`` without any."""
         findings = Findings(collect=True)
         try:
-            return standing_of(model.predictor, Dataset(self.folder, findings), ALL)
+            return model_scores(model.predictor, Dataset(self.folder, findings), ALL)
         finally:
             for error in findings.errors:
                 logger.warning("Left out of the review score: %s", error)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from supermarket.errors import UserError
-from supermarket.evaluation.comparing import ModelScores
+from supermarket.evaluation.evaluators import ModelScores
 from supermarket.monitor.history import History, ReviewScore
 from supermarket.monitor.model_slot import ModelSlot
 from supermarket.monitor.review import ReviewFolder

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from supermarket.errors import UserError, did_you_mean
-from supermarket.evaluation.comparing import ModelScores, standing_of
+from supermarket.evaluation.comparing import model_scores
+from supermarket.evaluation.evaluators import ModelScores
 from supermarket.formats.dataset import Dataset
 from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.loading import load
@@ -147,7 +148,7 @@ class Versions:
         self, number: int, model: Predictor[Any], dataset: Dataset, split: str, rivals: Sequence[TrainingData] = ()
     ) -> ModelScores:
         """Score a version on the photos that neither it nor its ``rivals`` were trained on, and tag it with that."""
-        scores = standing_of(model, dataset, split, rivals)
+        scores = model_scores(model, dataset, split, rivals)
         photos = f"{scores.photos} {split} photos of data {fingerprint_of(dataset)}"
         text = f"{scores.metric} {scores.score:.4f} on {photos}"
         self.client.set_model_version_tag(self.name, str(number), "score", text)
