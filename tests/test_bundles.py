@@ -36,7 +36,9 @@ def edited(bundle_of, tmp_path, monkeypatch):
     ("change", "cause"),
     [
         (lambda stored: stored.update(format_version=2), "has format version 2.*Upgrade"),
-        (lambda stored: stored.update(backend="os"), "back end 'os', unknown here"),
+        (lambda stored: stored.update(backend="os"), "The back end must be one of onnxruntime, .*not 'os'"),
+        (lambda stored: stored.update(decoder="centres"), "The box decoder must be one of yolov5, .*not 'centres'"),
+        (lambda stored: stored.update(task="depth"), "The task must be one of detection, .*not 'depth'"),
         (lambda stored: stored.pop("anchors"), "damaged or incomplete"),
         (lambda stored: stored["class_names"].pop(), "damaged or incomplete"),
         (lambda stored: stored["files"].pop("reference"), "damaged or incomplete"),
@@ -47,6 +49,27 @@ def edited(bundle_of, tmp_path, monkeypatch):
 def test_a_damaged_or_newer_bundle_is_refused(edited, change, cause):
     with pytest.raises(UserError, match=cause):
         supermarket.load(edited(change))
+
+
+def test_a_bundle_names_its_decoder_and_one_that_names_none_is_yolov5s(edited, bundle_of, blocks):
+    photo = blocks.parent / "images/val/1.png"
+    folder = bundle_of("detector", "ncnn")
+    stored = json.loads((folder / "bundle.json").read_text())
+    assert (stored["task"], stored["decoder"], stored["strides"]) == ("detection", "yolov5", [8, 16, 32])
+    assert np.shape(stored["anchors"]) == (3, 3, 2)
+    assert "decoder" not in json.loads((bundle_of("unet", "ncnn") / "bundle.json").read_text())
+
+    expected = supermarket.load(folder)(photo)
+    found = supermarket.load(edited(lambda stored: stored.pop("decoder")))(photo)
+    assert len(expected) == 4 and found.labels == expected.labels
+    np.testing.assert_array_equal(found.boxes, expected.boxes)
+
+
+def test_a_bundle_is_read_and_copied_by_paths_given_as_text(bundle_of, tmp_path):
+    copy = Bundle.read(str(bundle_of("detector", "ncnn"))).copied_to(str(tmp_path))
+    assert Bundle.read(str(tmp_path / "bundle.json")) == copy
+    with pytest.raises(UserError, match="mistyped is not a bundle"):
+        Bundle.read(str(tmp_path / "mistyped"))
 
 
 def test_another_machine_drops_a_precision_that_is_wrong_there_and_remembers(edited, monkeypatch):
@@ -73,7 +96,9 @@ def test_another_machine_drops_a_precision_that_is_wrong_there_and_remembers(edi
 @pytest.mark.parametrize(("model", "backend"), [("detector", "ncnn"), ("detector", "onnxruntime"), ("unet", "ncnn")])
 def test_the_edge_requirements_are_enough(bundle_of, blocks, tmp_path, model, backend):
     photo = blocks.parent / "images/val/1.png"
-    arguments = ["predict", bundle_of(model, backend), photo, "--out", tmp_path, *["--save-txt"] * (model != "unet")]
+    arguments = ["predict", bundle_of(model, backend), photo, "--out", tmp_path]
+    if model == "detector":
+        arguments.append("--save-txt")
     subprocess.run(edge_command(backend, *arguments), check=True)
     (line,) = read_lines(tmp_path / "predictions.jsonl")
     assert len(line["boxes"]) == 4 if model == "detector" else os.path.exists(line["mask"])

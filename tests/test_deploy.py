@@ -48,6 +48,7 @@ def test_a_bundle_scores_as_its_checkpoint(cli, bundle_of, trained, trained_unet
     assert json.loads((tmp_path / "m.json").read_text())[metric] == pytest.approx(expected[metric], abs=1e-3)
     parity = json.loads((copy / "bundle.json").read_text())["parity"]
     assert parity["photos"] == 24 and max(parity["precisions"]["float32"]["output_error"].values()) < 1e-3
+    assert parity["precisions"]["float32"]["summary"].endswith(("boxes match", "of pixels are equal"))
 
 
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
@@ -169,7 +170,8 @@ def test_a_broken_conversion_is_caught_and_the_earlier_bundle_kept(
     earlier = shutil.copytree(bundle_of("unet", "onnxruntime"), tmp_path / "earlier")
     before = {file.name: file.read_bytes() for file in earlier.iterdir()}
     monkeypatch.setattr(type(converter_of(backend)), "convert", staticmethod(converter))
-    for folder in (earlier, tmp_path / "new")[: 1 + (converter is damage_a_level)]:
+    folders = [earlier, tmp_path / "new"] if converter is damage_a_level else [earlier]
+    for folder in folders:
         code, _, error = cli("deploy", f"configs/deploy/{backend}.py", trained / "best.pth", "--work-dir", folder)
         assert code == 1 and cause in error
     assert {file.name: file.read_bytes() for file in earlier.iterdir()} == before and not (tmp_path / "new").exists()
@@ -178,7 +180,7 @@ def test_a_broken_conversion_is_caught_and_the_earlier_bundle_kept(
 def test_a_new_export_replaces_only_the_earlier_bundles_files(bundle_of, trained, tmp_path):
     folder = shutil.copytree(bundle_of("unet", "ncnn"), tmp_path / "bundle")
     (folder / "float32.onnx").write_text("mine")
-    bundle = deploy(ONNX, trained / "best.pth", folder, {"parity_photos": 1})
+    bundle = deploy(ONNX, str(trained / "best.pth"), str(folder), {"parity_photos": 1})
     assert {path.name for path in folder.glob("[!.]*")} == {
         "bundle.json",
         "float32.onnx",

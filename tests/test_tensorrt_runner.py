@@ -18,7 +18,11 @@ from supermarket.errors import UserError
 
 class Gpu:
     def __init__(self):
-        self.memory, self.builds, self.name, self.wrong_by = {}, 0, b"Orin", 1
+        self.memory = {}
+        self.builds = 0
+        self.profiles = []
+        self.name = b"Orin"
+        self.wrong_by = 1
 
     def allocate(self, size):
         block = ctypes.create_string_buffer(size)
@@ -68,7 +72,7 @@ class Gpu:
         builder = Namespace(
             create_network=lambda flags: [],
             create_builder_config=lambda: Namespace(clear_flag=id, add_optimization_profile=id),
-            create_optimization_profile=lambda: Namespace(set_shape=lambda name, least, usual, most: None),
+            create_optimization_profile=lambda: Namespace(set_shape=lambda name, *shapes: self.profiles.append(shapes)),
             build_serialized_network=self.build,
         )
         runtime = Namespace(
@@ -97,6 +101,7 @@ def test_engines_are_checked_and_cached_by_gpu(bundle_of, trained, blocks, tmp_p
         found = supermarket.load(folder)(photo)
         np.testing.assert_allclose(np.sort(found.boxes, axis=0), np.sort(expected.boxes, axis=0), atol=0.5)
         assert gpu.builds == 2
+    assert gpu.profiles[0] == ((1, 3, 32, 32), (1, 3, 96, 96), (1, 3, 160, 160))
     gpu.name, gpu.wrong_by = b"Xavier", 1.5
     for _ in range(2):
         with pytest.raises(UserError, match="the output stride8 is off by"):

@@ -1,3 +1,5 @@
+# The settings that every deploy config inherits. docs/deployment.md explains each.
+
 data = None  # photos to check the export on; None takes the checkpoint's training data, or else drawn ones
 parity_photos = 32
 device = "auto"

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timezone
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from onnx.shape_inference import InferenceError
 from torch import nn
 
 from supermarket.datasets.demo.scene import draw_scene
-from supermarket.deploy.accuracy import accuracy_summary, check_accuracy
+from supermarket.deploy.accuracy import check_accuracy
 from supermarket.deploy.backends import Files, converter_of
 from supermarket.deploy.graph import torch_outputs
 from supermarket.deploy.int8.onnx_graphs import weights_name
@@ -49,23 +48,33 @@ _REFERENCE_WH = (120, 90)
 
 def deploy(
     config: str | Path | Config,
-    checkpoint: str | PathLike[str],
-    work_dir: str | PathLike[str],
+    checkpoint: str | Path,
+    work_dir: str | Path,
     options: Mapping[str, Any] | None = None,
 ) -> Bundle:
-    """Make ``work_dir`` a bundle of the checkpoint. ``options`` maps config keys, dotted if nested, to values."""
+    """Export a checkpoint as the deploy ``config`` says, check the export, and return it as a bundle in ``work_dir``.
+
+    ``options`` maps config keys, dotted if nested, to values. Raises a ``UserError``, and leaves ``work_dir`` as it
+    was, if the export does not match the checkpoint or loses too much accuracy in INT8.
+    """
     show_messages()
     config = checked_config(config, options or {})
     photos = images_under(absolute(str(config.data))) if config.data else ()
     with bundle_folder(absolute(work_dir), "deploy", "--work-dir", photos):
-        bundle = export(config, checkpoint, work_dir, checks_accuracy=True)
-    logger.info("%s", _summary(bundle))
+        bundle, findings = _checked_export(config, absolute(checkpoint), absolute(work_dir), checks_accuracy=True)
+    where = f"The bundle is {bundle.folder}, {bundle.size_bytes / 1e6:.1f} MB. Next:"
+    next_step = f"  supermarket predict {shlex.quote(str(bundle.folder))} PHOTOS --out predictions"
+    logger.info("%s", "\n".join([*findings, where, next_step]))
     return bundle
 
 
 def checked_config(source: str | Path | Config, options: Mapping[str, Any]) -> Config:
+    """Return a deploy config, from its file or as a copy, with ``options`` merged in.
+
+    Raises a ``UserError`` if a setting cannot work, or if the back end that checks the export is not installed.
+    """
     config = source.copy() if isinstance(source, Config) else load_config(source)
-    if "backend" in config:
+    if "backend" in config:  # Anything else is no deploy config, which `check_config` says.
         merge_options(config, options)
     check_config(config)
     config.device = str(config.device).strip().lower()
@@ -74,18 +83,21 @@ def checked_config(source: str | Path | Config, options: Mapping[str, Any]) -> C
     return config
 
 
-def export(
-    config: Config, checkpoint: str | PathLike[str], work_dir: str | PathLike[str], checks_accuracy: bool = False
-) -> Bundle:
-    """Export under a checked config. ``checks_accuracy`` holds an INT8 bundle to the config's ``max_drop``.
+def export(config: Config, checkpoint: str | Path, work_dir: str | Path) -> Bundle:
+    """Export a checkpoint under a ``checked_config``, check its parity, and return it as a bundle in ``work_dir``.
 
-    ``compress`` does without that, as it scores the bundle itself, against its own budget.
+    Unlike ``deploy``, it does not hold INT8 to ``max_drop``: ``compress`` scores the bundle against its own budget.
     """
-    path, work_dir = absolute(checkpoint), absolute(work_dir)
+    bundle, _ = _checked_export(config, absolute(checkpoint), absolute(work_dir), checks_accuracy=False)
+    return bundle
+
+
+def _checked_export(config: Config, path: Path, work_dir: Path, checks_accuracy: bool) -> tuple[Bundle, list[str]]:
+    """Return the bundle of the checkpoint in ``path``, and what the checks found, as messages."""
     stored = read_checkpoint(path)
     if config.precision == INT8 and not stored.model.get("int8"):
         stored = _calibrated(config, stored, path)
-    model, now = build_model(stored, path), datetime.now(timezone.utc).isoformat(timespec="seconds")
+    model = build_model(stored, path)
     if model.int8 is not None and config.precision != INT8:
         logger.info("%s is quantized, and this config exports it in floats. NAME_int8.py exports INT8.", path)
         model.int8.rounds_inputs = False
@@ -93,41 +105,50 @@ def export(
         "checkpoint": str(path),
         "sha256": sha256_of(path),
         "epoch": stored.epoch,
-        "exported": now,
+        "exported": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "origin": stored.origin,
     }
+    data = None if config.data is None else str(config.data)
     with tempfile.TemporaryDirectory(prefix="supermarket-") as folder:
-        scratch, data = Path(folder), None if config.data is None else str(config.data)
-        photos, origin = parity_photos(data, stored.trained_on.path, config.parity_photos, scratch)
+        scratch = Path(folder)
+        photos, photos_from = parity_photos(data, stored.trained_on.path, config.parity_photos, scratch)
         bundle = plan(config, stored, model, photos, scratch, source)
         logger.info("Exporting %s to %s.", path, bundle.backend)
         bundle, files = _converted(model, bundle)
-        files["reference"] = scratch / "reference.npz"
-        # The reference travels with the bundle, so it is drawn: a store's photo may show people.
-        picture = resize(draw_scene(np.random.default_rng(0)).image, _REFERENCE_WH)[..., ::-1]
-        (outputs,) = torch_outputs(model, bundle, [input_from(picture, bundle)])
-        Reference.write(files["reference"], picture, outputs)
+        files["reference"] = _write_reference(model, bundle)
         bundle = replace(bundle, files=_named_by_content(files))
-        parity = check_parity(model, stored, bundle, photos, config.device)
-        bundle = replace(bundle, parity={"data": origin, "photos": len(photos), **parity})
+
+        parity = check_parity(model, stored, bundle, photos, photos_from, config.device)
+        bundle = replace(bundle, parity=parity.to_dict())
+        findings = [parity.summary()]
+        if bundle.int8_layers:
+            findings.append(_int8_summary(bundle))
         if checks_accuracy and config.precision == INT8:
-            limits = (config.accuracy_photos, config.max_drop)
-            bundle.parity["accuracy"] = check_accuracy(stored, path, bundle, data, *limits, config.device)
-        return bundle.copied_to(work_dir)
+            accuracy = check_accuracy(
+                stored, path, bundle, data, config.accuracy_photos, config.max_drop, config.device
+            )
+            bundle.parity["accuracy"] = accuracy.to_dict()
+            findings.append(accuracy.summary())
+        return bundle.copied_to(work_dir), findings
 
 
 def _calibrated(config: Config, stored: Checkpoint, path: Path) -> Checkpoint:
+    """Return a float checkpoint quantized, on photos of the config's ``data`` or else of its training data."""
     require_compressible(stored.model, path)
     from supermarket.compression.rewriting import calibrated  # mmrazor is slow to import
 
-    data = stored.trained_on.path if config.data is None else str(config.data)
-    if data is None or (config.data is None and not Path(data).exists()):
+    if config.data is not None:
+        data = str(config.data)
+    elif stored.trained_on.path is not None and Path(stored.trained_on.path).exists():
+        data = stored.trained_on.path
+    else:
         raise UserError(f"INT8 needs photos to calibrate on, and those of {path} are not here. Give some with --data.")
     img_size = check_img_size(stored.img_size if config.img_size is None else config.img_size)
     return calibrated(replace(stored, img_size=img_size), path, data, **config.to_dict()["int8"])
 
 
 def _converted(model: Network, bundle: Bundle) -> tuple[Bundle, Files]:
+    """Write the back end's files. Returns the bundle, which now lists any INT8 layers, and those files."""
     converter = converter_of(bundle.backend)
     try:
         if model.int8 is None or bundle.weights_precision != INT8:
@@ -139,38 +160,38 @@ def _converted(model: Network, bundle: Bundle) -> tuple[Bundle, Files]:
         cause = " ".join(str(error).split())[:400]
         raise UserError(f"The model cannot be converted for {bundle.backend}: {cause}") from error
     layers = [name for name, layer in model.named_modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)]
-    int8 = tuple(name for name in layers if weights_name(name) in weights)
-    return replace(bundle, int8_layers=int8, float_layers=tuple(name for name in layers if name not in int8)), files
+    int8_layers = tuple(name for name in layers if weights_name(name) in weights)
+    float_layers = tuple(name for name in layers if name not in int8_layers)
+    return replace(bundle, int8_layers=int8_layers, float_layers=float_layers), files
+
+
+def _write_reference(model: Network, bundle: Bundle) -> Path:
+    """Write the bundle's ``Reference``, and return its file.
+
+    It travels with the bundle, so its picture is drawn: a store's photo may show people.
+    """
+    picture_bgr = resize(draw_scene(np.random.default_rng(0)).image, _REFERENCE_WH)
+    picture = picture_bgr[..., ::-1]
+    (outputs,) = torch_outputs(model, bundle, [input_from(picture, bundle)])
+    path = bundle.folder / "reference.npz"
+    Reference.write(path, picture, outputs)
+    return path
 
 
 def _named_by_content(files: Mapping[str, Path]) -> dict[str, dict[str, str]]:
+    """Put a hash of all the files into each one's name. Returns each one's new ``name`` and ``sha256``, by role."""
     hashes = {role: sha256_of(path) for role, path in files.items()}
     tag = hashlib.sha256("".join(hashes.values()).encode()).hexdigest()[:8]
-    names = {role: path.name.replace(".", f"-{tag}.", 1) for role, path in files.items()}
-    return {
-        role: {"name": path.rename(path.with_name(names[role])).name, "sha256": hashes[role]}
-        for role, path in files.items()
-    }
+    entries = {}
+    for role, path in files.items():
+        name = path.name.replace(".", f"-{tag}.", 1)
+        path.rename(path.with_name(name))
+        entries[role] = {"name": name, "sha256": hashes[role]}
+    return entries
 
 
-def _summary(bundle: Bundle) -> str:
-    parity = bundle.parity
-    lines = [f"Parity under {parity['run_by']}, on {parity['photos']} photos of {parity['data']}:"]
-    for precision, trial in parity["precisions"].items():
-        verdict = f"not used, as {trial.get('fault')}"
-        if trial["passed"]:
-            error = max(trial["output_error"].values())
-            verdict = f"outputs within {error:.1e}, {trial['summary']}, {trial['milliseconds']:.1f} ms"
-        lines.append(f"  {precision}: {verdict}")
-    if bundle.int8_layers:
-        others = f" In floats: {', '.join(bundle.float_layers)}." * bool(bundle.float_layers)
-        lines.append(f"{len(bundle.int8_layers)} convolutions are INT8, as bundle.json lists.{others}")
-    if "accuracy" in parity:
-        lines.append(accuracy_summary(parity["accuracy"]))
-    return "\n".join(
-        [
-            *lines,
-            f"The bundle is {bundle.folder}, {bundle.size_bytes / 1e6:.1f} MB. Next:",
-            f"  supermarket predict {shlex.quote(str(bundle.folder))} PHOTOS --out predictions",
-        ]
-    )
+def _int8_summary(bundle: Bundle) -> str:
+    summary = f"{len(bundle.int8_layers)} convolutions are INT8, as bundle.json lists."
+    if bundle.float_layers:
+        summary += f" In floats: {', '.join(bundle.float_layers)}."
+    return summary

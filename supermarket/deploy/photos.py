@@ -12,15 +12,19 @@ from supermarket.formats.sample_photos import sample_photos
 
 logger = logging.getLogger(__name__)
 DRAWN = "drawn demo photos"
+_MAX_DRAWN = 8
 
 
 def parity_photos(data: str | None, trained_on: str | None, count: int, scratch: Path) -> tuple[list[Path], str]:
-    """Up to ``count`` photos from across the training split, and where they are from."""
+    """Return up to ``count`` photos from across a training split, and the words that say where they are from.
+
+    They are from ``data``, or else from the dataset ``trained_on``. Without either, they are drawn into ``scratch``.
+    """
     if data is None and trained_on and Path(trained_on).exists():
         data = trained_on
     if data is None:
         logger.info("No data is at hand, so parity is checked on %s. Pass --data to check it on yours.", DRAWN)
-        photos = [scratch / f"drawn_{index}.png" for index in range(min(count, 8))]
+        photos = [scratch / f"drawn_{index}.png" for index in range(min(count, _MAX_DRAWN))]
         for index, photo in enumerate(photos):
             write_image(photo, draw_scene(np.random.default_rng(index)).image)
         return photos, DRAWN

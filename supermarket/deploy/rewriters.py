@@ -22,48 +22,60 @@ class _EverySecondPixel(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, x: Any, row: int, column: int) -> Any:
-        starts_ends_axes_steps = ([row, column], [_TO_THE_END] * 2, [2, 3], [2, 2])
-        return graph.op("Slice", x, *(graph.op("Constant", value_t=torch.tensor(v)) for v in starts_ends_axes_steps))
+        starts = graph.op("Constant", value_t=torch.tensor([row, column]))
+        ends = graph.op("Constant", value_t=torch.tensor([_TO_THE_END, _TO_THE_END]))
+        axes = graph.op("Constant", value_t=torch.tensor([2, 3]))
+        steps = graph.op("Constant", value_t=torch.tensor([2, 2]))
+        return graph.op("Slice", x, starts, ends, axes, steps)
 
 
 @MODULE_REWRITER.register_rewrite_module(_FOCUS, backend="onnxruntime")
 @MODULE_REWRITER.register_rewrite_module(_FOCUS, backend="tensorrt")
 class SlicedFocus(nn.Module):
-    """Slice and concat, which need no plugin. Four slices, where PyTorch would write six."""
+    """Focus as four slices and a concat, which need no plugin. PyTorch would write six slices."""
 
     def __init__(self, focus: Focus, cfg: object) -> None:
         super().__init__()
         self.conv = focus.conv
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return what ``Focus`` gives for a ``(batch, channels, height, width)`` input."""
         return self.conv(torch.cat([_EverySecondPixel.apply(x, *offset) for offset in Focus.OFFSETS], dim=1))
 
 
 @MODULE_REWRITER.register_rewrite_module(_FOCUS)
 class StridedFocus(nn.Module):
-    """The equal convolution of stride 2 and twice the kernel. MNN is slow to slice with a step."""
+    """Focus as the equal convolution of stride 2 and twice the kernel. MNN is slow to slice with a step."""
 
     def __init__(self, focus: Focus, cfg: object) -> None:
         super().__init__()
-        self.conv, old = copy.deepcopy(focus.conv), focus.conv.conv
-        kernel = Focus.kernel_to_strided(old.weight.detach())
-        self.conv.conv = nn.Conv2d(kernel.shape[1], len(kernel), kernel.shape[2], 2, 2 * int(old.padding[0]))
-        self.conv.conv.weight, self.conv.conv.bias = nn.Parameter(kernel), old.bias
+        original = focus.conv.conv
+        kernel = Focus.kernel_to_strided(original.weight.detach())
+        out_channels, in_channels, kernel_size, _ = kernel.shape
+        strided = nn.Conv2d(in_channels, out_channels, kernel_size, stride=2, padding=2 * int(original.padding[0]))
+        strided.weight = nn.Parameter(kernel)
+        strided.bias = original.bias
+        self.conv = copy.deepcopy(focus.conv)
+        self.conv.conv = strided
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return what ``Focus`` gives for a ``(batch, channels, height, width)`` input."""
         return self.conv(x)
 
 
 @MODULE_REWRITER.register_rewrite_module(_FOCUS, backend="ncnn")
 class UnshuffledFocus(nn.Module):
-    """ncnn cannot slice with a step, and is slow to convolve three channels. It has a layer that does the same."""
+    """Focus as a pixel unshuffle, which is ncnn's ``Reorg`` layer, and a convolution with its channels reordered.
+
+    ncnn cannot slice with a step, and is slow to convolve three channels.
+    """
 
     def __init__(self, focus: Focus, cfg: object) -> None:
         super().__init__()
         self.conv = copy.deepcopy(focus.conv)
-        self.conv.conv.weight.data = nn.functional.pixel_unshuffle(
-            Focus.kernel_to_strided(focus.conv.conv.weight.detach()), 2
-        )
+        kernel = Focus.kernel_to_strided(focus.conv.conv.weight.detach())
+        self.conv.conv.weight.data = nn.functional.pixel_unshuffle(kernel, 2)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return what ``Focus`` gives for a ``(batch, channels, height, width)`` input."""
         return self.conv(nn.functional.pixel_unshuffle(x, 2))

@@ -14,30 +14,37 @@ from supermarket.support.files import write_json
 
 def score(
     predictor: Predictor[Any],
-    out: Path,
-    plots: Path | None,
-    data: str | None = None,
+    out: str | Path,
+    plots: str | Path | None,
+    data: str | Path | None = None,
     split: str = "val",
     ends_training: bool = False,
 ) -> dict[str, Any]:
-    """Write the metrics to ``out`` and their pictures into ``plots``. ``data`` defaults to what was trained on.
+    """Score a model on a split of ``data``, write the metrics to the JSON file ``out``, and return them.
 
-    Photos that the model was trained on count only in the ``train`` split. Without ``plots``, only the headline figure
-    is shown. With ``ends_training``, a detector's confidence is chosen here, as the one of the best F1.
+    ``data`` defaults to what the model was trained on. Its training photos count only in the ``train`` split.
+    Pictures go into the folder ``plots``; without that, only the headline figure is shown. With ``ends_training``, a
+    detector's confidence is chosen here, as the one of the best F1.
     """
     data = predictor.trained_on.path if data is None else data
     if data is None:
         raise UserError("The model does not say what it was trained on. Name the dataset with --data.")
     dataset = _dataset_for(predictor.trained_on, data, split)
-    metrics = evaluator_of(predictor.task).score(predictor, dataset, split, plots, ends_training)
-    write_json(out, metrics)
+    plots_folder = None if plots is None else Path(plots)
+    metrics = evaluator_of(predictor.task).score(predictor, dataset, split, plots_folder, ends_training)
+    write_json(Path(out), metrics)
     return metrics
 
 
-def _dataset_for(trained_on: TrainingData, data: str, split: str) -> Dataset:
-    """A set that is only for testing often names one folder for both splits. To a model from elsewhere, all is val."""
+def _dataset_for(trained_on: TrainingData, data: str | Path, split: str) -> Dataset:
+    """Return the dataset to score on, with a validation split that suits this model.
+
+    A set that is only for testing often names one folder for both splits, and ``Dataset`` then holds out a part of it.
+    A model that was trained on none of its photos is scored on them all.
+    """
     dataset = Dataset(data)
     if split_named(split) != "val" or not dataset.val_overlaps_train or trained_on.path == str(dataset.path):
         return dataset
     stated = Dataset(data, as_stated=True)
-    return dataset if trained_on.photos_among([record.image for record in stated.split("val").records]) else stated
+    val_photos = [record.image for record in stated.split("val").records]
+    return dataset if trained_on.photos_among(val_photos) else stated

@@ -23,7 +23,11 @@ Files = dict[str, Path]
 
 
 class Converter(ABC):
-    """Writes a network into ``bundle.folder``, which is a scratch folder, in one back end's format."""
+    """Writes a network into ``bundle.folder``, which is a scratch folder, in one back end's format.
+
+    A converter traces under mmdeploy's rewriters, but does not call mmdeploy's exporters. Its ONNX exporter cannot tell
+    a current PyTorch to trace, its wheel lacks ``onnx2ncnn``, and it converts for OpenVINO with the retired ``mo``.
+    """
 
     # Which of mmdeploy's rewriters apply.
     rewriters: ClassVar[Backend] = Backend.DEFAULT

@@ -47,6 +47,7 @@ class NcnnConverter(Converter):
 
 
 def _run_pnnx(graph: Graph) -> Files:
+    """Convert the traced graph in the bundle's folder, and return ncnn's files."""
     bundle = graph.bundle
     command = [require("pnnx", "ncnn").EXEC_PATH, _TRACED, f"inputshape={_shape_of(graph.example())}"]
     if not bundle.input_wh:  # Sides that differ between two examples are left open.

@@ -25,7 +25,7 @@ def input_scales(simulation: Int8Simulation) -> dict[str, float]:
 def scales_of_graph(path: Path, simulation: Int8Simulation, bundle: Bundle) -> TensorScales:
     """Return the float ONNX graph in ``path`` with the scales that ``simulation`` gives its tensors."""
     black = min(-mean / std for mean, std in zip(bundle.mean, bundle.std, strict=True))
-    return TensorScales(onnx.load(path).graph, input_scales(simulation), least_input=black)
+    return TensorScales(onnx.load(path).graph, input_scales(simulation), min_input=black)
 
 
 def save_int8_graph(float_path: Path, graph: GraphProto) -> Path:

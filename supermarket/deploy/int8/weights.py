@@ -10,7 +10,11 @@ from supermarket.models.utils.int8 import weight_scales
 
 @dataclass(frozen=True)
 class Int8Weights:
-    """A value is an integer times its scale. ``scales`` has one for each output channel."""
+    """A convolution's weights in INT8. A weight is its integer times its output channel's scale.
+
+    ``integers`` is int8 ``(outputs, inputs, height, width)``, and ``scales`` is float32 ``(outputs,)``.
+    ``input_scale`` is the size of one step of the convolution's input.
+    """
 
     integers: np.ndarray
     scales: np.ndarray
@@ -18,9 +22,15 @@ class Int8Weights:
 
     @classmethod
     def of(
-        cls, weight: np.ndarray, input_scale: float, per_channel: bool, least_scales: np.ndarray | float = 0
+        cls, weight: np.ndarray, input_scale: float, per_channel: bool, min_scales: np.ndarray | float = 0
     ) -> "Int8Weights":
-        """``weight`` is already rounded and folded, so this finds the very integers that were trained."""
-        least = least_scales if per_channel else np.max(least_scales)
-        scales = np.maximum(weight_scales(torch.tensor(weight), per_channel).numpy(), least).astype(np.float32)
-        return cls(np.rint(weight / scales[:, None, None, None]).astype(np.int8), scales, input_scale)
+        """Return float weights in INT8, with no scale below ``min_scales``, which is one number or one a channel.
+
+        ``weight`` is already rounded and folded, so this finds the very integers that were trained.
+        """
+        if not per_channel:
+            min_scales = np.max(min_scales)
+        scales = weight_scales(torch.tensor(weight), per_channel).numpy()
+        scales = np.maximum(scales, min_scales).astype(np.float32)
+        integers = np.rint(weight / scales[:, None, None, None]).astype(np.int8)
+        return cls(integers, scales, input_scale)

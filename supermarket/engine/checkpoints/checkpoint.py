@@ -17,13 +17,16 @@ from supermarket.runtime.tasks import task_named
 from supermarket.support.files import replacing
 from supermarket.version import __version__
 
-FORMAT, FORMAT_VERSION = "supermarket", 1
+FORMAT = "supermarket"
+FORMAT_VERSION = 1
 
 
 @dataclass
 class Checkpoint:
-    """``model`` describes the network. ``training`` is what a run needs to carry on.
+    """A trained model, as its file holds it.
 
+    ``model`` is the config that builds the network, and ``state_dict`` has its weights. ``img_size`` is the longer side
+    of its input in pixels, and ``conf`` a detector's confidence threshold. ``training`` is what a run needs to resume.
     ``origin`` has the ``run``, ``git_commit`` and ``data_fingerprint`` that made it. ``recipe`` says how it was
     trained, as ``engine.config.recipe`` describes; an official file has none.
     """
@@ -39,8 +42,11 @@ class Checkpoint:
     origin: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, Any] | None = field(default=None, repr=False)
 
-    def save(self, path: Path) -> None:
-        """Tensors are stored for the CPU, so that a plain ``torch.load`` opens the file on any machine."""
+    def save(self, path: str | Path) -> None:
+        """Write the file in one step. Raises a ``UserError`` if it would hold more than tensors and plain values.
+
+        Tensors are stored for the CPU, so that a plain ``torch.load`` opens the file on any machine.
+        """
         stored = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -61,7 +67,7 @@ class Checkpoint:
         # In memory first, as PyTorch turns a full disk into an error that does not name it.
         encoded = io.BytesIO()
         torch.save(apply_to(stored, torch.is_tensor, torch.Tensor.cpu), encoded)
-        with replacing(path) as scratch:
+        with replacing(Path(path)) as scratch:
             scratch.write_bytes(encoded.getbuffer())
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(scratch)
             if foreign:
@@ -71,6 +77,10 @@ class Checkpoint:
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], path: Path) -> "Checkpoint":
+        """Return the checkpoint in ``stored``, which is what was loaded from the file ``path``.
+
+        Raises a ``UserError`` if its format is newer than this release's, or if its task is unknown.
+        """
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{path} has format version {stored['format_version']}, and this release reads up to "

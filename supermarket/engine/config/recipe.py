@@ -29,8 +29,9 @@ _HOOKS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def recipe_of(config: Config) -> Recipe:
-    """The recipe of a training config, prepared or not. The sections in its ``saved_recipe`` replace its own."""
-    model, dataset = config.model.get("architecture", config.model), config.train_dataloader.dataset
+    """Return the recipe of a training config, prepared or not. The sections in its ``saved_recipe`` replace its own."""
+    model = config.model.get("architecture", config.model)  # A compression algorithm wraps the model.
+    dataset = config.train_dataloader.dataset
     head = training_parts(model[training_task_of(model).head])
     augmentation = config.augmentation or config.schedules.full.augmentation
     recipe = {
@@ -77,18 +78,21 @@ def inherit_recipe(config: Config, old: Checkpoint, path: str) -> str:
     Its optimizer and rarity power serve only to keep old products, so its checkpoints record the old model's instead.
     ``old`` is that model, read from ``path``. Returns a sentence on what was inherited.
     """
-    stock = recipe_of(Config.fromfile(SHIPPED_CONFIGS / "yolov5s_supermarket.py"))
-    passed_on = {**stock, **(old.recipe or {})}
+    shipped = recipe_of(Config.fromfile(SHIPPED_CONFIGS / "yolov5s_supermarket.py"))
+    passed_on = {**shipped, **(old.recipe or {})}
     config.saved_recipe = {section: passed_on[section] for section in ("optim_wrapper", "rarity_power")}
-    if not config.get("inherit_recipe") or old.recipe is None:
-        reason = "records no recipe" if old.recipe is None else "is not asked for its recipe"
-        return f"{path} {reason}, so losses and augmentation are the config's."
+    if old.recipe is None:
+        return f"{path} records no recipe, so losses and augmentation are the config's."
+    if not config.get("inherit_recipe"):
+        return f"{path} is not asked for its recipe, so losses and augmentation are the config's."
+
     own = recipe_of(config)
+    # A part is the config's own where it differs from the shipped config's.
     own_parts = {
-        key: part for key, part in config.model.bbox_head.items() if own["head"].get(key) != stock["head"].get(key)
+        key: part for key, part in config.model.bbox_head.items() if own["head"].get(key) != shipped["head"].get(key)
     }
     inherited = {"head": {key: part for key, part in passed_on["head"].items() if key not in own_parts}}
-    if config.augmentation is None and own.get("pipeline") == stock["pipeline"]:
+    if config.augmentation is None and own.get("pipeline") == shipped["pipeline"]:
         inherited |= {section: passed_on[section] for section in ("augmentation", "pipeline")}
     apply_recipe(config, inherited)
     config.model.bbox_head.update(own_parts)
@@ -97,6 +101,7 @@ def inherit_recipe(config: Config, old: Checkpoint, path: str) -> str:
 
 
 def _first_set(*values: Any) -> Any:
+    """Return the first value that is not ``None``, if there is one."""
     return next((value for value in values if value is not None), None)
 
 
@@ -105,20 +110,24 @@ def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _settings_of(part: Any, kind: str) -> dict[str, Any] | None:
-    """A part's arguments, if it is of this type."""
+    """Return a part's arguments if it is of the type ``kind``, or else ``None``."""
     if not isinstance(part, Mapping) or part.get("type") != kind:
         return None
     return {key: value for key, value in part.items() if key != "type"}
 
 
 def _hook_settings(config: Config, name: str) -> Mapping[str, Any] | None:
+    """Return the settings of one of the recipe's hooks, or ``None`` if the config has put another type in its place."""
     kind, doing_nothing = _HOOKS[name]
     hook = config.default_hooks.get(name)
     return doing_nothing if hook is None else _settings_of(hook, kind)
 
 
 def _plain(value: Any) -> Any:
-    """An object that a checkpoint cannot hold becomes a part named after its class, which ``check_recipe`` reports."""
+    """Return a value in the plain types that a checkpoint can hold.
+
+    Any other object becomes a part named after its class, which ``check_recipe`` reports.
+    """
     if isinstance(value, Mapping):
         return {_plain(key): _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):

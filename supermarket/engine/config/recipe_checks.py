@@ -24,11 +24,21 @@ _NAMING_KEYS = ("type", "resize_type", "constructor")
 _UPSTREAM = ("mmengine.", "mmcv.", "mmdet.", "mmseg.", "mmrazor.", "mmdeploy.", "mmpretrain.", "supermarket.")
 # Of the upstream parts, these only compute. Others load files or run configs.
 _UPSTREAM_ALLOWED = (
-    *("supermarket.models.", "supermarket.datasets.transforms", "supermarket.engine.optim.muon"),
-    *("supermarket.engine.optim.parameter_groups", "mmengine.optim.optimizer.default_constructor"),
-    *("mmdet.models.losses.", "mmseg.models.losses.", "mmseg.structures.sampler."),
-    *("mmcv.transforms.processing", "mmcv.transforms.wrappers", "mmseg.datasets.transforms.transforms"),
-    *(f"mmdet.datasets.transforms.{name}" for name in ("transforms", "colorspace", "geometric", "augment_wrappers")),
+    "supermarket.models.",
+    "supermarket.datasets.transforms",
+    "supermarket.engine.optim.muon",
+    "supermarket.engine.optim.parameter_groups",
+    "mmengine.optim.optimizer.default_constructor",
+    "mmdet.models.losses.",
+    "mmseg.models.losses.",
+    "mmseg.structures.sampler.",
+    "mmcv.transforms.processing",
+    "mmcv.transforms.wrappers",
+    "mmseg.datasets.transforms.transforms",
+    "mmdet.datasets.transforms.transforms",
+    "mmdet.datasets.transforms.colorspace",
+    "mmdet.datasets.transforms.geometric",
+    "mmdet.datasets.transforms.augment_wrappers",
 )
 
 
@@ -48,9 +58,10 @@ def check_recipe(recipe: Mapping[str, Any], config: Config, path: Path, way_out:
 
 
 def _fault(key: Any, value: Any, registries: Sequence[Registry]) -> str | None:
-    """What is wrong with one entry, and what to do about it."""
-    is_file = key == "class_weight" and isinstance(value, str) and value != BY_FREQUENCY
-    if is_file or key in ("init_cfg", "pretrained") or (key == "_scope_" and value not in _SCOPES):
+    """Return a phrase that says what is wrong with one entry and what to do about it, or ``None`` if it is sound."""
+    is_weights_file = key == "class_weight" and isinstance(value, str) and value != BY_FREQUENCY
+    is_foreign_scope = key == "_scope_" and value not in _SCOPES
+    if is_weights_file or is_foreign_scope or key in ("init_cfg", "pretrained"):
         return f"sets {key!r}, which could load other files. Replace that setting"
     if key not in _NAMING_KEYS:
         return None
@@ -67,7 +78,7 @@ def _fault(key: Any, value: Any, registries: Sequence[Registry]) -> str | None:
 
 
 def _registered_as(name: str, registries: Sequence[Registry]) -> list[Any]:
-    """Everything that ``name`` could mean. Only this package, mmdet and mmseg are imported to find it."""
+    """Return everything that ``name`` could mean. Only this package, mmdet and mmseg are imported to find it."""
     scope, key = Registry.split_scope_key(name)
     family = [member for registry in registries for member in (registry, *_relatives(registry))]
     family = [member for member in family if member.scope in _SCOPES and scope in (None, member.scope)]
@@ -81,4 +92,5 @@ def _registered_as(name: str, registries: Sequence[Registry]) -> list[Any]:
 
 
 def _relatives(registry: Registry) -> list[Registry]:
+    """Return mmengine's root of a registry, and that root's child for each package."""
     return [registry.root, *registry.root.children.values()]

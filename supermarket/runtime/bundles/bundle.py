@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import shutil
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -18,12 +19,17 @@ from supermarket.runtime.processing.selection import BoxFilter
 from supermarket.support.files import remove, replacing, sha256_of, write_json
 from supermarket.version import __version__
 
-FORMAT, FORMAT_VERSION = "supermarket-bundle", 1
+FORMAT = "supermarket-bundle"
+FORMAT_VERSION = 1
 MANIFEST = "bundle.json"
-INPUT, LOGITS, DETECTIONS = "images", "logits", "detections"
+# The names of a graph's input, of a segmentor's output, and of the output of NMS inside a graph.
+INPUT = "images"
+LOGITS = "logits"
+DETECTIONS = "detections"
 
 
 def is_bundle(path: Path) -> bool:
+    """Return whether a model's path means a bundle, and not a checkpoint: it is a folder, or a ``bundle.json``."""
     return path.is_dir() or path.name == MANIFEST
 
 
@@ -57,30 +63,43 @@ class Bundle:
     float_layers: tuple[str, ...] = ()
 
     def path(self, role: str) -> Path:
+        """Return the file that has this role, such as ``model``, ``weights`` or ``reference``."""
         return self.folder / self.files[role]["name"]
 
     def padded(self, side: int) -> int:
-        return side + -side % self.stride
+        """Return a side in pixels, rounded up to a multiple of ``stride``."""
+        return math.ceil(side / self.stride) * self.stride
 
     @property
     def size_bytes(self) -> int:
-        return sum(path.stat().st_size for path in [self.folder / MANIFEST, *map(self.path, self.files)])
+        """The size of ``bundle.json`` and the files that it lists, together."""
+        paths = [self.folder / MANIFEST] + [self.path(role) for role in self.files]
+        return sum(path.stat().st_size for path in paths)
 
-    def copied_to(self, folder: Path) -> "Bundle":
-        """Files are named by their contents, so writing ``bundle.json`` replaces an earlier bundle in one step."""
-        earlier, names = files_listed_in(folder), {file["name"] for file in self.files.values()}
+    def copied_to(self, folder: str | Path) -> "Bundle":
+        """Copy the bundle into ``folder``, in place of any bundle there, and return the copy.
+
+        Files are named by their contents, so writing ``bundle.json`` replaces an earlier bundle in one step.
+        """
+        folder = Path(folder).expanduser()
+        earlier = files_listed_in(folder)
+        names = {file["name"] for file in self.files.values()}
         try:
             for name in names:
                 with replacing(folder / name) as scratch:
                     shutil.copyfile(self.folder / name, scratch)
             write_json(folder / MANIFEST, self.to_dict())
         finally:
+            # Remove the earlier bundle's files or, after a failure, the new ones.
             for name in (earlier | names) - files_listed_in(folder):
                 remove(folder / name)
         return replace(self, folder=folder)
 
     def _network_sha256(self) -> str:
-        """Covers what is tied to the weights. Class names and the host's thresholds are the user's to edit."""
+        """Return a hash of the settings that are tied to the weights.
+
+        Class names and the thresholds of NMS on the host are left out, as they are the user's to edit.
+        """
         graph_thresholds = list(self._thresholds().values()) if DETECTIONS in self.outputs else None
         # The format gives a decoder without parameters two empty lists.
         parameters = list(self._decoder_parameters().values()) or [[], []]
@@ -94,6 +113,7 @@ class Bundle:
         return asdict(self.decoder) if self.decoder else {}
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the content of ``bundle.json``."""
         stored = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -103,7 +123,10 @@ class Bundle:
             "precision": self.weights_precision,
             "class_names": self.class_names,
             "preprocessing": {
-                **{name: getattr(self, name) for name in ("img_size", "stride", "mean", "std")},
+                "img_size": self.img_size,
+                "stride": self.stride,
+                "mean": self.mean,
+                "std": self.std,
                 "channel_order": "RGB",
                 "pad_value": PAD_VALUE,
             },
@@ -126,28 +149,38 @@ class Bundle:
         return stored
 
     @classmethod
-    def read(cls, location: Path) -> "Bundle":
-        """Open a bundle's folder or its ``bundle.json``, and check every file against its hash."""
-        folder = location if location.is_dir() else location.parent
+    def read(cls, location: str | Path) -> "Bundle":
+        """Open a bundle's folder or its ``bundle.json``, and check every file against its hash.
+
+        Raises a ``UserError`` if the bundle is missing, damaged or of a newer format, or names an unknown decoder.
+        """
+        location = Path(location).expanduser()
+        folder = location.parent if location.name == MANIFEST or location.is_file() else location
         manifest = folder / MANIFEST
         if not manifest.is_file():
-            checkpoint = f" For the checkpoint, give {folder / 'best.pth'}." * (folder / "best.pth").exists()
-            raise UserError(f"{folder} is not a bundle: it has no {MANIFEST}.{checkpoint}")
+            message = f"{folder} is not a bundle: it has no {MANIFEST}."
+            if (folder / "best.pth").exists():
+                message += f" For the checkpoint, give {folder / 'best.pth'}."
+            raise UserError(message)
         try:
             stored = json.loads(read_limited(manifest))
             bundle = cls._from_dict(stored, folder)
             if stored["network_sha256"] != bundle._network_sha256():
                 raise ValueError("what it says of the network has changed since the export")
-            for role, file in bundle.files.items():
-                if Path(file["name"]).name != file["name"] or not bundle.path(role).is_file():
-                    raise UserError(f"The bundle {folder} lacks {file['name']}. Copy the whole folder again.")
-                if sha256_of(bundle.path(role)) != file["sha256"]:
-                    raise UserError(
-                        f"{bundle.path(role)} is damaged: it differs from its hash. Copy or deploy it again."
-                    )
+            bundle._check_files()
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             raise UserError(f"{manifest} is damaged or incomplete ({type(error).__name__}: {error}).") from error
         return bundle
+
+    def _check_files(self) -> None:
+        """Raise a ``UserError`` unless each listed file lies in the bundle's own folder and has its hash."""
+        for role, file in self.files.items():
+            path = self.path(role)
+            is_plain_name = Path(file["name"]).name == file["name"]
+            if not is_plain_name or not path.is_file():
+                raise UserError(f"The bundle {self.folder} lacks {file['name']}. Copy the whole folder again.")
+            if sha256_of(path) != file["sha256"]:
+                raise UserError(f"{path} is damaged: it differs from its hash. Copy or deploy it again.")
 
     @classmethod
     def _from_dict(cls, stored: dict[str, Any], folder: Path) -> "Bundle":
@@ -187,12 +220,14 @@ class Bundle:
 
 
 def _decoder_in(stored: dict[str, Any]) -> BoxDecoder:
+    """Return the decoder that a detector's ``bundle.json`` names, or else YOLOv5's, with its parameters."""
     kind = DECODERS.get(stored.get("decoder", "yolov5"))
     return kind(**{parameter.name: stored[parameter.name] for parameter in fields(kind)})
 
 
 def files_listed_in(folder: Path) -> set[str]:
-    """The names of the files that a folder's ``bundle.json`` lists, if it has one that can be read."""
+    """Return the names of the files that a folder's ``bundle.json`` lists: none if it has none that can be read."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        return {Path(file["name"]).name for file in json.loads((folder / MANIFEST).read_bytes())["files"].values()}
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        return {Path(file["name"]).name for file in stored["files"].values()}
     return set()

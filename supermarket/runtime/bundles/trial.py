@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from supermarket.runtime.backends import Runner
 from supermarket.runtime.bundles.bundle import Bundle
-from supermarket.runtime.bundles.precision import default_threads
+from supermarket.runtime.bundles.precision import best_seconds, default_threads
 from supermarket.runtime.bundles.predictor import predictor_on
 from supermarket.runtime.bundles.reference import Reference, raw_outputs
 from supermarket.runtime.bundles.runner_pool import RunnerPool
@@ -23,7 +22,7 @@ _TIMED_RUNS = 9
 
 @dataclass(frozen=True)
 class TrialResult:
-    """A model's raw outputs for some batches, and its results for some photos."""
+    """A model's raw ``outputs`` by name for each batch, its ``results`` for each photo, and its network's time."""
 
     outputs: list[dict[str, np.ndarray]]
     results: list[Any]
@@ -44,14 +43,10 @@ class Trial:
     def run(self) -> TrialResult:
         """Return the outputs and results, and the best time of the network on a photo of the usual size."""
         runner = RunnerPool(self.runner, self.bundle, self.precision, self.device, default_threads())
-        usual = Reference.of(self.bundle).pixels
-        seconds = []
-        for _ in range(_TIMED_RUNS):
-            started = time.perf_counter()
-            runner(usual)
-            seconds.append(time.perf_counter() - started)
+        seconds = best_seconds(runner, Reference.of(self.bundle).pixels, _TIMED_RUNS)
         outputs = [raw_outputs(self.bundle, runner(batch)) for batch in self.batches]
-        return TrialResult(outputs, list(replace(predictor_on(runner), tile=0).map(self.photos)), 1000 * min(seconds))
+        without_tiles = replace(predictor_on(runner), tile=0)
+        return TrialResult(outputs, list(without_tiles.map(self.photos)), 1000 * seconds)
 
 
 def _run_from_file(exchange: Path) -> None:

@@ -19,9 +19,12 @@ MIN_CANDIDATES = 30_000
 class BoxFilter:
     """Which boxes are kept. The defaults give what gets counted: one class per box and class-agnostic NMS.
 
-    ``class_aware`` lets boxes compete only within a class. ``per_class`` also gives a box each class that passes.
+    A box needs a score of ``conf``, and is dropped if it overlaps a better one by more than ``iou``, as measured by the
+    method ``nms``. A photo keeps at most ``max_boxes``. ``class_aware`` lets boxes compete only within a class.
+    ``per_class`` does so too, and also keeps a box once for each class that passes.
     """
 
+    # The fields that a user sets, and that a bundle stores.
     SETTINGS: ClassVar = ("conf", "iou", "max_boxes", "nms", "class_aware")
 
     conf: float = 0.25
@@ -60,7 +63,7 @@ class Candidates(NamedTuple):
 def select(
     candidates: Candidates, letterbox: Letterbox, box_filter: BoxFilter, class_names: tuple[str, ...]
 ) -> Detections:
-    """Threshold and suppress ``candidates``, and give what is left in the original photo's pixels."""
+    """Return the candidates that pass the filter's score and NMS, best first, in the original photo's pixels."""
     boxes = letterbox.boxes_to_original(candidates.boxes)
     on_photo = area(boxes) > 0
     if box_filter.per_class:
@@ -70,10 +73,11 @@ def select(
         class_ids = candidates.scores[rows].argmax(axis=1)
     scores = candidates.scores[rows, class_ids]
     max_candidates = max(MIN_CANDIDATES, 10 * box_filter.max_boxes)
-    order = np.argsort(-scores)[:max_candidates]
+    best_first = np.argsort(-scores)[:max_candidates]
+    groups = class_ids[best_first] if box_filter.by_class else None
     # One box more than the cap tells whether the cap cut anything.
-    groups = class_ids[order] if box_filter.by_class else None
-    kept = order[nms(boxes[rows[order]], box_filter.iou, box_filter.max_boxes + 1, groups, box_filter.nms)]
+    survivors = nms(boxes[rows[best_first]], box_filter.iou, box_filter.max_boxes + 1, groups, box_filter.nms)
+    kept = best_first[survivors]
     capped = len(kept) > box_filter.max_boxes or len(scores) > max_candidates
     kept = kept[: box_filter.max_boxes]
     return Detections(boxes[rows[kept]], scores[kept], class_ids[kept], class_names, capped)
