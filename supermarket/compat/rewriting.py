@@ -16,7 +16,11 @@ from mmdeploy.utils import IR, Backend, get_root_logger
 from mmengine.config import Config
 from torch import nn
 
+from supermarket.compat.traced_operators import exact_at_any_size
+from supermarket.support.imports import undoing_import_effects
+
 _NEED_NO_FUNCTION_REWRITTEN = ("torch.nn.", "supermarket.", "mmseg.models.backbones.resnet", "mmseg.models.utils.res_")
+_UNUSED_NMS_SETTINGS = ("max_output_boxes_per_class", "iou_threshold", "score_threshold", "pre_top_k", "keep_top_k")
 
 
 @contextmanager
@@ -29,10 +33,16 @@ def rewritten(
     tracer of each shape that might get frozen, which parity finds out for certain.
     """
     if library_rewriters:
-        with warnings.catch_warnings():
+        with undoing_import_effects():
             warnings.simplefilter("ignore")
             import_module(library_rewriters)
-    config = Config({"ir_config": {"type": ir.value, **ir_config}, "backend_config": {"type": backend.value}})
+    config = Config(
+        {
+            "ir_config": {"type": ir.value, **ir_config},
+            "backend_config": {"type": backend.value},
+            "codebase_config": {"post_processing": dict.fromkeys(_UNUSED_NMS_SETTINGS, 0)},
+        }
+    )
     target = {"cfg": config, "backend": backend.value, "ir": ir}
     functions: Any = nullcontext()
     # Swapping functions searches every object in the process for each, so it is left to models that may need it.
@@ -48,7 +58,7 @@ def rewritten(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             patched = patch_model(model, **target)
-            with functions, torch.no_grad():
+            with functions, exact_at_any_size(ir) if library_rewriters else nullcontext(), torch.no_grad():
                 yield patched
     finally:
         logger.setLevel(level)

@@ -19,6 +19,7 @@ from supermarket.models import Network
 from supermarket.models.utils.folding import fold_norms
 from supermarket.runtime.bundles.bundle import DETECTIONS, INPUT, Bundle
 from supermarket.runtime.bundles.reference import raw_outputs
+from supermarket.runtime.decoders.in_graph import InGraphDecoder
 
 _OPSET = 17
 
@@ -104,8 +105,15 @@ def torch_outputs(network: Network, bundle: Bundle, batches: Sequence[np.ndarray
         outputs = network.exported_outputs(network.data_preprocessor.normalise(torch.from_numpy(pixels)))
         return raw_outputs(bundle, [output.numpy() for output in outputs])
 
-    if network.rewriters is None:
+    # Only a head that decodes its own boxes needs its rewriter. Anything else is checked against the model as it is.
+    if not isinstance(bundle.decoder, InGraphDecoder) or network.rewriters is None:
         with torch.inference_mode():
             return [outputs_for(pixels) for pixels in batches]
+
+    def joined_outputs_for(pixels: np.ndarray) -> dict[str, np.ndarray]:
+        """Some rewriters take only one image, although the graph that is traced from them takes any number."""
+        by_image = [outputs_for(image[None]) for image in pixels]
+        return {name: np.concatenate([outputs[name] for outputs in by_image]) for name in by_image[0]}
+
     with rewritten(network, Backend.DEFAULT, IR.ONNX, network.rewriters):
-        return [outputs_for(pixels) for pixels in batches]
+        return [joined_outputs_for(pixels) for pixels in batches]

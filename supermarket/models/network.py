@@ -35,6 +35,9 @@ class Network(nn.Module):
         """Return the outputs that a bundle has, by default the raw ones. It is called under mmdeploy's rewriters."""
         return self.raw_outputs(inputs)
 
+    def check_trainable(self) -> None:
+        """Raise a ``UserError`` if the losses cannot work on this package's labels. It may spoil the weights."""
+
     def output_layers(self) -> tuple[str, ...]:
         """Return the names of the layers that give the outputs. Muon leaves those to AdamW."""
         return ()

@@ -43,7 +43,7 @@ _LOADING_LAYERS = (
 
 
 def describe(config: Mapping[str, Any], keep_further_parts: bool = False) -> dict[str, Any]:
-    """A model's config without what only training needs, so that a custom loss is not needed to open it.
+    """Return a model's config without what only training needs, so that a custom loss is not needed to open it.
 
     With ``keep_further_parts``, a head keeps the losses and samplers that it has beyond the usual ones.
     """
@@ -59,18 +59,19 @@ def describe(config: Mapping[str, Any], keep_further_parts: bool = False) -> dic
 
 def _without_usual_training_parts(config: Any) -> Any:
     if isinstance(config, Mapping):
-        return {
-            key: value.__name__ if key == "type" and isinstance(value, type) else _without_usual_training_parts(value)
-            for key, value in config.items()
-            if key not in _TRAINING_ONLY
-        }
-    if isinstance(config, list | tuple):
-        return (tuple if isinstance(config, tuple) else list)(map(_without_usual_training_parts, config))
+        kept = {key: _without_usual_training_parts(value) for key, value in config.items() if key not in _TRAINING_ONLY}
+        if isinstance(kept.get("type"), type):
+            kept["type"] = kept["type"].__name__
+        return kept
+    if isinstance(config, tuple):
+        return tuple(map(_without_usual_training_parts, config))
+    if isinstance(config, list):
+        return list(map(_without_usual_training_parts, config))
     return config
 
 
 def training_parts(head: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of a head's config that only training needs: its losses, assigner, sampler and initialisation."""
+    """Return the entries of a head's config that only training needs: losses, assigner, sampler and initialisation."""
     return {key: value for key, value in head.items() if key in _TRAINING_ONLY or _is_training_part(key, value)}
 
 
@@ -82,7 +83,7 @@ def _is_training_part(key: str, value: Any) -> bool:
 
 
 def with_training_parts(description: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
-    """The described network under the losses of ``config``, with its class count left to the data."""
+    """Return the described network under the losses of ``config``, with its class count left to the data."""
     head = training_task_of(config).head
     training = training_parts(config[head])
     return {**description, head: {**description[head], **training, "num_classes": config[head].get("num_classes")}}
@@ -97,7 +98,7 @@ def is_compressible(description: Mapping[str, Any]) -> bool:
 def require_compressible(description: Mapping[str, Any], path: str | Path) -> None:
     """Raise a ``UserError`` that names the model of the checkpoint ``path``, unless it ``is_compressible``."""
     if not is_compressible(description):
-        head = description[training_task_of(description).head]["type"]
+        head = description[training_task_of(description).head].get("type", "of its config")
         raise UserError(
             f"{path} is a model of type {description['type']} with the head {head}. It cannot be compressed, exported "
             "in INT8, given new products or used as a teacher; this package's own detectors and segmentors can."
@@ -105,7 +106,7 @@ def require_compressible(description: Mapping[str, Any], path: str | Path) -> No
 
 
 def entries_of(config: Any) -> Iterator[tuple[Any, Any]]:
-    """Each key and value in a config, at any depth."""
+    """Yield each key and value in a config, at any depth."""
     if isinstance(config, Mapping):
         for key, value in config.items():
             yield key, value
@@ -116,6 +117,7 @@ def entries_of(config: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def check_description(description: Any, path: Path) -> None:
+    """Raise a ``UserError`` if the description in the file ``path`` could make a part do more than build layers."""
     if isinstance(description, Mapping):
         for key, value in description.items():
             if key == "type":

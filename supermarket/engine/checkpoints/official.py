@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from supermarket.compat.pickles import Pickled
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
-from supermarket.engine.checkpoints.unpickling import Pickled
 from supermarket.errors import UserError
 from supermarket.formats.names import clean_name
 

@@ -27,7 +27,7 @@ class SavedForm:
 
 
 def saved_form(network: Any, model_config: Mapping[str, Any]) -> SavedForm:
-    """The form in which ``network`` opens again and computes the same. Raises a ``UserError`` if there is none."""
+    """Return the form in which ``network`` opens again and computes the same, or raise a ``UserError``."""
     faults = []
     # A head of the user's may insist on a further loss, which its checkpoints then have to name.
     for description in (describe(model_config), describe(model_config, keep_further_parts=True)):
@@ -61,7 +61,8 @@ def _round_trip(network: Any, description: dict[str, Any]) -> SavedForm:
         device = next(network.parameters()).device
         image = torch.rand(1, 3, side, side).to(device)
         for found, expected in zip(_outputs(rebuilt.to(device), image), _outputs(network, image), strict=True):
-            if not torch.allclose(found, expected, rtol=1e-2, atol=1e-2 * expected.std().item(), equal_nan=True):
+            spread = expected.std(correction=0).item()
+            if not torch.allclose(found, expected, rtol=1e-2, atol=1e-2 * spread, equal_nan=True):
                 raise UserError("the network that it describes computes something else")
     return SavedForm(description, names)
 

@@ -1,5 +1,6 @@
 """Starting a model from another one's weights."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from supermarket.engine.tasks import training_task_of
 from supermarket.errors import UserError
 from supermarket.models.layers.blocks import Focus
 from supermarket.models.network import Network
+from supermarket.models.stock import StockNetwork
 
-_STEM, _FOCUS_STEM = "backbone.layers.0.", "backbone.layers.0.conv."
+_STEM = "backbone.layers.0."
+_FOCUS_STEM = "backbone.layers.0.conv."
 
 
 def check_same_family(model: Mapping[str, Any], source: Mapping[str, Any], path: str) -> None:
@@ -28,32 +31,51 @@ def check_same_family(model: Mapping[str, Any], source: Mapping[str, Any], path:
 
 @torch.no_grad()
 def transfer_weights(model: Network, class_names: Sequence[str], source: Checkpoint) -> str:
-    """Copy each tensor whose name and shape fit, and class rows by name. Returns a sentence on what was loaded."""
+    """Copy each tensor whose name and shape fit, and class rows by name. Returns a sentence on what was loaded.
+
+    ``class_names`` are the model's. Raises a ``UserError`` if the weights are those of another stock backbone.
+    """
     target = model.state_dict()
     weights = _with_stem_of(target, source.state_dict)
     old_ids = {name: index for index, name in enumerate(source.class_names)}
     reused = {index: old_ids[name] for index, name in enumerate(class_names) if name in old_ids}
 
-    for layer, first_class in model.class_layers().items():
+    class_layers = model.class_layers()
+    for layer, first_class in class_layers.items():
         for name in target.keys() & weights.keys():
-            if name.startswith(f"{layer}."):
-                new = target[name].unflatten(0, (-1, first_class + len(class_names)))
-                old = weights.pop(name).unflatten(0, (-1, first_class + len(source.class_names)))
-                if new.shape[0] == old.shape[0] and new.shape[2:] == old.shape[2:]:
-                    weights[name] = _with_old_rows(new, old, first_class, reused).flatten(0, 1)
+            if not name.startswith(f"{layer}."):
+                continue
+            groups, remainder = divmod(len(target[name]), first_class + len(class_names))
+            old_rows = groups * (first_class + len(source.class_names))
+            if remainder:  # One channel that tells two classes apart.
+                continue
+            old = weights.pop(name)
+            if old.shape == (old_rows, *target[name].shape[1:]):
+                new = target[name].unflatten(0, (groups, -1))
+                weights[name] = _with_old_rows(new, old.unflatten(0, (groups, -1)), first_class, reused).flatten(0, 1)
 
-    fresh = []
-    for name, tensor in target.items():
-        if name in weights and weights[name].shape == tensor.shape:
-            tensor.copy_(weights[name])
-        else:
-            fresh.append(name)
+    fresh = [name for name, tensor in target.items() if name not in weights or weights[name].shape != tensor.shape]
+    if isinstance(model, StockNetwork):
+        _require_same_backbone(model, fresh)
+    for name in target.keys() - fresh:
+        target[name].copy_(weights[name])
     report = f"{len(target) - len(fresh)} of {len(target)} tensors"
     if fresh:
         report += f" (not {fresh[0]} and {len(fresh) - 1} more, which it lacks in that shape)"
-    if model.class_layers():
+    if class_layers:
         report += f"; {len(reused)} of {len(class_names)} classes keep their rows by name, the others start anew"
     return report
+
+
+def _require_same_backbone(model: StockNetwork, fresh: Sequence[str]) -> None:
+    """A stock config may freeze the layers that it takes to be pretrained, which would then stay random."""
+    backbone = [f"backbone.{name}" for name, _ in model.backbone.named_parameters()]
+    missing = set(backbone).intersection(fresh)
+    if len(missing) > len(backbone) / 2:
+        raise UserError(
+            f"The starting weights are not those of {model.name}: they lack {len(missing)} of its backbone's "
+            f"{len(backbone)} tensors. Use the config that they were trained with."
+        )
 
 
 def _with_old_rows(new: Tensor, old: Tensor, first_class: int, reused: Mapping[int, int]) -> Tensor:
@@ -68,14 +90,16 @@ def _with_old_rows(new: Tensor, old: Tensor, first_class: int, reused: Mapping[i
 
 def _with_stem_of(target: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Focus with a 3x3 kernel equals a 6x6 convolution, so either stem's weights serve the other."""
-    kernel = "conv.weight"
-    for old, new, size, convert in (
-        (_STEM, _FOCUS_STEM, 6, Focus.kernel_from_strided),
-        (_FOCUS_STEM, _STEM, 3, Focus.kernel_to_strided),
-    ):
-        if new + kernel in target and old + kernel in weights and weights[old + kernel].shape[2] == size:
-            renamed = {
-                new + name[len(old) :] if name.startswith(old) else name: value for name, value in weights.items()
-            }
-            return {**renamed, new + kernel: convert(weights[old + kernel])}
+    strided_kernel = f"{_STEM}conv.weight"
+    focus_kernel = f"{_FOCUS_STEM}conv.weight"
+    if focus_kernel in target and strided_kernel in weights and weights[strided_kernel].shape[2] == 6:
+        kernel = Focus.kernel_from_strided(weights[strided_kernel])
+        return {**_renamed(weights, _STEM, _FOCUS_STEM), focus_kernel: kernel}
+    if strided_kernel in target and focus_kernel in weights and weights[focus_kernel].shape[2] == 3:
+        kernel = Focus.kernel_to_strided(weights[focus_kernel])
+        return {**_renamed(weights, _FOCUS_STEM, _STEM), strided_kernel: kernel}
     return dict(weights)
+
+
+def _renamed(weights: Mapping[str, Tensor], old_prefix: str, new_prefix: str) -> dict[str, Tensor]:
+    return {re.sub(f"^{re.escape(old_prefix)}", new_prefix, name): value for name, value in weights.items()}

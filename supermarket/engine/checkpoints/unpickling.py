@@ -2,54 +2,66 @@
 
 import pickle
 import re
+import struct
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from supermarket.compat.pickles import MMENGINE_NAMES, standing_in_for
 from supermarket.errors import UserError
 
 # What YOLOv5 pickles beside its tensors. None of it is imported or called: each name is answered with a `Pickled`.
 _YOLOV5_NAMES = re.compile(
     r"models\.(common|yolo|experimental)\.\w+"
     r"|torch\.nn\.modules\.\w+\.[A-Z]\w+"
-    r"|numpy\.(ndarray|dtype|_?core\.multiarray\.(_reconstruct|scalar))"
     r"|pathlib\.(_local\.)?(Posix|Windows)Path"
 )
-
-
-class Pickled:
-    """The attributes of a pickled object, with none of its behaviour."""
-
-    attributes: dict[str, Any]
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        self.attributes = state if isinstance(state, dict) else {}
+# OpenMMLab publishes its weights in PyTorch's format from before 1.6, which is no zip archive and has no checksums.
+_OLD_FORMAT_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 
 
 def read_tensors_and_values(path: Path) -> Any:
-    """The contents of a whole PyTorch file, with its tensors on the CPU."""
-    if not path.is_file():
-        raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    _check_whole(path)
+    """Return the contents of a whole PyTorch file, with its tensors on the CPU and a ``Pickled`` for any object.
+
+    Raises a ``UserError`` if the file is missing or damaged, or names code that is not known to be left out safely.
+    """
+    _require_file(path)
     try:
-        names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-        foreign = [name for name in names if not _YOLOV5_NAMES.fullmatch(name)]
-        if foreign:
-            raise UserError(
-                f"Refusing {path}: opening it would run {', '.join(foreign[:3])}. "
-                "Only supermarket checkpoints and files from ultralytics/yolov5 are read."
-            )
-        stand_ins = [(type(name.rpartition(".")[2], (Pickled,), {}), name) for name in names]
-        with torch.serialization.safe_globals(stand_ins):  # type: ignore[arg-type]
+        with standing_in_for(_object_names(path)):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, ValueError, EOFError, LookupError) as error:
+    except (pickle.UnpicklingError, struct.error, RuntimeError, ValueError, EOFError, LookupError) as error:
         raise UserError(f"Refusing {path}: it is damaged, or holds more than tensors and plain values.") from error
+
+
+def _require_file(path: Path) -> None:
+    if path.is_file():
+        return
+    if path.exists():
+        raise UserError(f"{path} is not a file.")
+    # A URL that was taken for a path has its scheme as a folder.
+    if any(part.endswith(":") for part in path.parts[1:]):
+        raise UserError(f"Weights are not read from a URL. Download {path.name} yourself, and name that file.")
+    raise UserError(f"{path} does not exist.")
+
+
+def _object_names(path: Path) -> Sequence[str]:
+    """The classes and functions that a file may name beside its tensors."""
+    with path.open("rb") as file:
+        if file.read(len(_OLD_FORMAT_START)) == _OLD_FORMAT_START:
+            return MMENGINE_NAMES
+    _check_whole(path)
+    names = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    foreign = [name for name in names if name not in MMENGINE_NAMES and not _YOLOV5_NAMES.fullmatch(name)]
+    if foreign:
+        raise UserError(
+            f"Refusing {path}: opening it would run {', '.join(foreign[:3])}. "
+            "Only supermarket checkpoints and files from ultralytics/yolov5 or mmengine are read."
+        )
+    return names
 
 
 def _check_whole(path: Path) -> None:
@@ -62,9 +74,7 @@ def _check_whole(path: Path) -> None:
     except PermissionError:
         raise
     except (zipfile.BadZipFile, zlib.error, RuntimeError, ValueError, EOFError, OSError) as error:
-        raise UserError(
-            f"{path} is not a checkpoint: it is truncated or damaged, another kind of file or from before PyTorch 1.6."
-        ) from error
+        raise UserError(f"{path} is not a checkpoint: it is truncated or damaged, or another kind of file.") from error
     if damaged_part is not None:
         raise UserError(
             f"{path} is damaged: its part {damaged_part!r} differs from its checksum. "

@@ -83,7 +83,9 @@ def _measure_stride(config: Config, start: Start) -> int:
     resolve_network(draft, start)
     draft.model[training_task_of(draft.model).head].num_classes = _ANY_CLASS_COUNT
     with explaining_config_mistakes(), torch.random.fork_rng(devices=[]):
-        return build_network(draft.model).stride
+        network = build_network(draft.model)
+        network.check_trainable()
+    return network.stride
 
 
 def _draw_demo_store(config: Config, work_dir: Path) -> Path:

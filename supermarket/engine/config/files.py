@@ -18,9 +18,19 @@ _PACKAGE = Path(__file__).parents[2]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 SHIPPED_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 # Keys that mmengine reads and that the shipped configs leave out.
-_OPTIONAL_KEYS = (
-    *("activation_checkpointing", "algorithm", "auto_scale_lr", "compile", "custom_imports", "load_from"),
-    *("log_level", "log_processor", "randomness", "resume", "sync_bn", "visualizer"),
+OPTIONAL_KEYS = (
+    "activation_checkpointing",
+    "algorithm",
+    "auto_scale_lr",
+    "compile",
+    "custom_imports",
+    "load_from",
+    "log_level",
+    "log_processor",
+    "randomness",
+    "resume",
+    "sync_bn",
+    "visualizer",
 )
 
 
@@ -30,7 +40,8 @@ def load_config(name: str | Path) -> Config:
     A config that inherits one of mmdet's or mmseg's, or a name such as
     ``mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py``, gives a training config of this package.
     """
-    path = _stock_path(str(name)) if str(name).partition("::")[0] in STOCK_LIBRARIES else absolute(name)
+    is_stock_name = str(name).partition("::")[0] in STOCK_LIBRARIES
+    path = _stock_path(str(name)) if is_stock_name else absolute(name)
     if not path.is_file():
         shipped = {
             f"configs/{file.relative_to(SHIPPED_CONFIGS).as_posix()}": file for file in SHIPPED_CONFIGS.rglob("*.py")
@@ -54,7 +65,9 @@ def load_config(name: str | Path) -> Config:
 def adopted(config: Config) -> Config:
     """Return a config of mmdet's or mmseg's as a training config of this package, and any other as it is."""
     model = config.get("model")
-    library = model.get("_scope_", config.get("default_scope")) if isinstance(model, Mapping) else None
+    if not isinstance(model, Mapping):
+        return config
+    library = model.get("_scope_", config.get("default_scope"))
     if library not in STOCK_LIBRARIES:
         return config
     from supermarket.engine.config.openmmlab import adopt_config  # It imports the library's whole model zoo.
@@ -70,6 +83,7 @@ def _stock_path(name: str) -> Path:
 
 
 def import_custom_modules(config: Mapping[str, Any] | Config) -> None:
+    """Import the modules of a config's ``custom_imports``, which registers their parts."""
     try:
         import_modules_from_strings(**config.get("custom_imports", {"imports": None}))
     except ImportError as error:
@@ -77,7 +91,7 @@ def import_custom_modules(config: Mapping[str, Any] | Config) -> None:
 
 
 def parse_options(options: Sequence[str]) -> dict[str, Any]:
-    """``KEY=VALUE`` words as mmengine reads them."""
+    """Return ``KEY=VALUE`` words as a dict, with each value read as mmengine reads it."""
     parsed = SimpleNamespace()
     try:
         DictAction([], "options")(None, parsed, list(options))
@@ -89,7 +103,8 @@ def parse_options(options: Sequence[str]) -> dict[str, Any]:
 
 
 def merge_options(config: Config, options: Mapping[str, Any]) -> None:
-    known = [*config, *_OPTIONAL_KEYS]
+    """Set the config's dotted keys to the values of ``options``. Raises a ``UserError`` for an unknown key."""
+    known = [*config, *OPTIONAL_KEYS]
     for key in options:
         if key.partition(".")[0] not in known:
             raise UserError(f"The config has no {key.partition('.')[0]!r}.{did_you_mean(key, known)}")
@@ -116,7 +131,7 @@ def explaining_config_mistakes() -> Iterator[None]:
 
 
 def inference_settings(config_name: str | None, options: Sequence[str], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """``data``, ``img_size`` and ``device`` from the flags, the options or the config. The model describes the rest."""
+    """Return ``data``, ``img_size`` and ``device``, from the flags, else the options, else the config."""
     settings = {"data": None, "img_size": None, "device": "auto"}
     config = load_config(config_name) if config_name else Config(dict(settings))
     merge_options(config, parse_options(options))

@@ -7,15 +7,18 @@ apply.
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from supermarket.compat.config_bases import stock_bases_of
-from supermarket.engine.config.files import SHIPPED_CONFIGS
+from supermarket.compat.config_bases import StockBases, stock_bases_of
+from supermarket.engine.checkpoints.description import entries_of
+from supermarket.engine.config.files import OPTIONAL_KEYS, SHIPPED_CONFIGS
 from supermarket.engine.config.start import Start
-from supermarket.engine.config.stock_models import wrapped_model
+from supermarket.engine.config.stock_models import BOX_SELECTION_KEYS, dicts_in, is_used, wrapped_model
 from supermarket.models.stock import pretrained_files
 
 logger = logging.getLogger(__name__)
@@ -52,51 +55,50 @@ _KEPT = (
 )
 _TAKEN_WHOLE = ("model", "optim_wrapper", "param_scheduler", "custom_hooks")
 _DATA_LOCATIONS = ("ann_file", "data_root", "data_prefix")
+# These average the weights, which this package does itself, or act on the library's own datasets.
+_REPLACED_HOOKS = ("EMAHook", "PipelineSwitchHook", "YOLOXModeSwitchHook", "NumClassCheckHook")
 
 
 def adopt_config(config: Config, library: str) -> Config:
-    """Return the training config that a config of ``library``, ``mmdet`` or ``mmseg``, stands for."""
+    """Return the training config that a config of ``library``, ``mmdet`` or ``mmseg``, stands for.
+
+    It logs a warning that lists the user's own keys which have no effect.
+    """
     own = _without_scopes(config.to_dict())
-    stock = _without_scopes(stock_bases_of(config.filename, SHIPPED_CONFIGS.parent))
-    model = wrapped_model(own["model"], library, stock.get("model", {}))
+    bases = stock_bases_of(config.filename, SHIPPED_CONFIGS.parent)
+    stock = replace(bases, values=_without_scopes(bases.values))
+    model = wrapped_model(own["model"], library, stock)
+    changes = dict(_changes(own, stock.values, stock))
+    unused = [key for key in changes if key.startswith("model.") and not is_used(key.removeprefix("model."), library)]
+
     if "schedules" in own:  # It inherits the rest from this package already.
-        return Config({**own, "model": model, "stock": None}, cfg_text=config.text, filename=config.filename)
-
-    base = Config.fromfile(SHIPPED_CONFIGS / "_base_" / f"{library}.py").to_dict()
-    adopted = Config({**base, "model": model}, cfg_text=config.text or " ", filename=config.filename)
-    _take_optimizer(adopted, own, stock)
-    if own.get("param_scheduler") != stock.get("param_scheduler"):
-        adopted.param_scheduler = own["param_scheduler"]
-    adopted.custom_hooks = [hook for hook in own.get("custom_hooks") or [] if hook not in stock.get("custom_hooks", [])]
-
-    changes = {key: value for key, value in _changes(own, stock) if not _is_within(key, _TAKEN_WHOLE)}
-    unused = [key for key in changes if _is_within(key, _REPLACED) and not _is_within(key, _KEPT)]
-    if "max_iters" in own.get("train_cfg", {}) and "train_cfg.val_interval" in changes:
-        unused.append("train_cfg.val_interval")  # It counts steps there, and epochs here.
-    adopted.merge_from_dict({key: value for key, value in changes.items() if key not in unused})
-    if any(name in key.split(".") for key in unused for name in _DATA_LOCATIONS):
-        adopted.demo_store = None  # The user means data of their own.
+        adopted = Config({**own, "model": model, "stock": None}, cfg_text=config.text, filename=config.filename)
+    else:
+        base = Config.fromfile(SHIPPED_CONFIGS / "_base_" / f"{library}.py").to_dict()
+        adopted = Config({**base, "model": model}, cfg_text=config.text or " ", filename=config.filename)
+        _take_optimizer(adopted, own, changes, library)
+        unused += _take_hooks(adopted, own, stock, library)
+        unused += _take_settings(adopted, own, changes)
     if unused:
         logger.warning(
-            "%s: these keys have no effect, as the data, its augmentation, the metrics and the checkpoints are "
+            "%s: these have no effect, as the data, its augmentation, NMS, the metrics and the checkpoints are "
             "supermarket's: %s.",
             Path(config.filename or "The config").name,
-            ", ".join(dict.fromkeys(".".join(key.split(".")[:2]) for key in unused)),
+            ", ".join(dict.fromkeys(unused)),
         )
     return adopted
 
 
 def fit_stock_model_to_start(config: Config, start: Start) -> list[str]:
     """Change an adopted config for a start from given weights or from scratch. Returns a sentence on each change."""
-    parts = [config.model, config.model.backbone]
-    pretrained_parts = [part for part in parts if pretrained_files(part.get("init_cfg"))]
+    notes = _take_model_options(config.model)
+    pretrained_parts = [part for part in dicts_in(config.model) if pretrained_files(part.get("init_cfg"))]
     if start.source:
         for part in pretrained_parts:
-            part.init_cfg = None  # Its download would only be overwritten.
+            part["init_cfg"] = None  # Its download would only be overwritten.
     if pretrained_parts or start.weights:
-        return []
+        return notes
 
-    notes = []
     if _unfreeze(config.model.backbone):
         notes.append("The backbone has no pretrained weights to keep, so none of its layers is frozen.")
     if config.stock and config.optim_wrapper == config.stock.optim_wrapper and config.stock.from_scratch:
@@ -108,39 +110,101 @@ def fit_stock_model_to_start(config: Config, start: Start) -> list[str]:
     return notes
 
 
-def _take_optimizer(adopted: Config, own: Mapping[str, Any], stock: Mapping[str, Any]) -> None:
+def _take_model_options(model: Any) -> list[str]:
+    """Deal with the library's own keys that ``--cfg-options`` has set on the adopted model."""
+    if "pretrained" in model:
+        file = model.pop("pretrained")
+        model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": file} if file else None
+    unused = [f"model.test_cfg.{key}" for key in model.get("test_cfg") or () if key in BOX_SELECTION_KEYS]
+    return [f"These have no effect, as NMS is supermarket's: {', '.join(unused)}."] if unused else []
+
+
+def _take_optimizer(adopted: Config, own: Mapping[str, Any], changes: Mapping[str, Any], library: str) -> None:
+    if "param_scheduler" in own and any(_is_within(key, ["param_scheduler"]) for key in changes):
+        adopted.param_scheduler = _in_scope(own["param_scheduler"], library, "PARAM_SCHEDULERS")
     if "optim_wrapper" not in own:
         adopted.stock = None
         return
     # The wrapper's type follows `precision` and the device.
     optim_wrapper = {key: value for key, value in own["optim_wrapper"].items() if key != "loss_scale"} | {"type": None}
-    is_unchanged = own["optim_wrapper"] == stock.get("optim_wrapper")
-    adopted.stock = {"optim_wrapper": optim_wrapper, "from_scratch": adopted.optim_wrapper if is_unchanged else None}
+    optim_wrapper = _in_scope(optim_wrapper, library, "OPTIM_WRAPPER_CONSTRUCTORS", key="constructor")
+    is_changed = any(_is_within(key, ["optim_wrapper"]) for key in changes)
+    adopted.stock = {"optim_wrapper": optim_wrapper, "from_scratch": None if is_changed else adopted.optim_wrapper}
     adopted.optim_wrapper = optim_wrapper
 
 
+def _take_hooks(adopted: Config, own: Mapping[str, Any], stock: StockBases, library: str) -> list[str]:
+    """Give ``adopted`` the user's own ``custom_hooks``. Returns the types of those that cannot apply."""
+    hooks = own.get("custom_hooks") or []
+    if not stock.states("custom_hooks"):
+        hooks = [hook for hook in hooks if hook not in (stock.values.get("custom_hooks") or [])]
+    replaced = [hook for hook in hooks if str(hook.get("type")).rpartition(".")[2] in _REPLACED_HOOKS]
+    adopted.custom_hooks = _in_scope([hook for hook in hooks if hook not in replaced], library, "HOOKS")
+    return [hook["type"] for hook in replaced]
+
+
+def _take_settings(adopted: Config, own: Mapping[str, Any], changes: Mapping[str, Any]) -> list[str]:
+    """Give ``adopted`` the user's other changes that mean the same here. Returns the keys of the rest."""
+    changes = {key: value for key, value in changes.items() if not _is_within(key, _TAKEN_WHOLE)}
+    class_keys = [key for key in changes if key.startswith("train_dataloader.") and key.endswith(".metainfo.classes")]
+    if class_keys and "class_names" not in changes:
+        changes["class_names"] = changes.pop(class_keys[0])
+
+    unused = [key for key in changes if _is_within(key, _REPLACED) and not _is_within(key, _KEPT)]
+    if own.get("train_cfg", {}).get("max_iters") and "train_cfg.val_interval" in changes:
+        unused.append("train_cfg.val_interval")  # It counts steps there, and epochs here.
+    known = [*adopted, *OPTIONAL_KEYS]
+    variables = [key for key in changes if key not in unused and not _is_within(key, [*known, *_KEPT])]
+    adopted.merge_from_dict({key: value for key, value in changes.items() if key not in unused + variables})
+    if any(name in key.split(".") for key in changes for name in _DATA_LOCATIONS):
+        adopted.demo_store = None  # The user means data of their own.
+
+    # A variable such as `base_lr` has an effect if its value has gone into something that is taken.
+    taken = {key: own[key] for key in _TAKEN_WHOLE if key in own}
+    taken |= {key: value for key, value in changes.items() if key not in unused + variables}
+    taken_values = [value for _, value in entries_of(taken)]
+    unused += [key for key in variables if changes[key] not in taken_values]
+    return [".".join(key.split(".")[:2]) for key in unused]
+
+
+def _in_scope(parts: Any, library: str, registry_name: str, key: str = "type") -> Any:
+    """Name the library before each type that is its own, since a bare name is looked up in mmdet's registries."""
+    if isinstance(parts, list | tuple):
+        return [_in_scope(part, library, registry_name, key) for part in parts]
+    name = parts.get(key) if isinstance(parts, Mapping) else None
+    if not isinstance(name, str) or library == "mmdet":
+        return parts
+    registry = getattr(import_module(f"{library}.registry"), registry_name)
+    registry.import_from_location()
+    return {**parts, key: f"{library}.{name}"} if name in registry.module_dict else parts
+
+
 def _unfreeze(backbone: Any) -> bool:
-    """Returns whether anything was frozen."""
+    """Let every layer of a backbone's config learn. Returns whether any was frozen."""
     stated = backbone.to_dict()
-    if backbone.get("frozen_stages", -1) >= 0:
-        backbone.frozen_stages = -1
-    if backbone.get("norm_eval"):
-        backbone.norm_eval = False
-    if (backbone.get("norm_cfg") or {}).get("requires_grad") is False:
-        backbone.norm_cfg.requires_grad = True
+    for part in dicts_in(backbone):
+        if part.get("frozen_stages", -1) >= 0:
+            part["frozen_stages"] = -1
+        if part.get("norm_eval"):
+            part["norm_eval"] = False
+        if part.get("requires_grad") is False:
+            part["requires_grad"] = True
     return backbone.to_dict() != stated
 
 
-def _changes(own: Mapping[str, Any], stock: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted key whose value is not the stock config's."""
-    for key, value in own.items():
-        if key in stock and value == stock[key]:
+def _changes(
+    own: Mapping[str, Any], inherited: Mapping[str, Any], stock: StockBases, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """Each dotted key that the user states, or whose value is not the ``inherited`` one, with its value."""
+    for name, value in own.items():
+        key = f"{prefix}{name}"
+        if name in inherited and value == inherited[name] and not stock.states(key):
             continue
-        if isinstance(value, Mapping) and value and all(isinstance(name, str) and "." not in name for name in value):
-            inherited = stock.get(key)
-            yield from _changes(value, inherited if isinstance(inherited, Mapping) else {}, f"{prefix}{key}.")
+        if isinstance(value, Mapping) and value and all(isinstance(inner, str) and "." not in inner for inner in value):
+            parent = inherited.get(name)
+            yield from _changes(value, parent if isinstance(parent, Mapping) else {}, stock, f"{key}.")
         else:
-            yield f"{prefix}{key}", value
+            yield key, value
 
 
 def _is_within(key: str, parents: Sequence[str]) -> bool:

@@ -1,12 +1,13 @@
 """The ``model`` of an mmdet or mmseg config, as one of this package's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-import supermarket.compat  # noqa: F401
+from supermarket.compat.config_bases import StockBases
 from supermarket.errors import UserError
+from supermarket.support.imports import undoing_import_effects
 from supermarket.support.plugins import imported
 
 
@@ -37,24 +38,24 @@ LIBRARIES = {
     ),
 }
 _COMPUTING_METHODS = ("extract_feat", "loss", "predict")
+_NORMALISATION_KEYS = ("mean", "std", "bgr_to_rgb", "rgb_to_bgr")
+BOX_SELECTION_KEYS = ("nms", "nms_pre", "score_thr", "conf_thr", "min_bbox_size", "max_per_img", "topk")
+"""The keys of a detector's ``test_cfg`` whose work this package's own NMS does."""
 
 
-def wrapped_model(model: Mapping[str, Any], library_name: str, stock_model: Mapping[str, Any]) -> dict[str, Any]:
+def wrapped_model(model: Mapping[str, Any], library_name: str, stock: StockBases) -> dict[str, Any]:
     """Return the config of the ``MMDetDetector`` or ``MMSegSegmentor`` that has the parts of a library's ``model``.
 
-    ``stock_model`` is that config before the user's changes. Raises a ``UserError`` that names a type of model which
-    does more than pass an image through its parts.
+    Raises a ``UserError`` that names a type of model which does more than pass an image through its parts.
     """
     library = LIBRARIES[library_name]
     _require_plain(model, library_name)
     wrapped = {"type": library.wrapper, **_preprocessing(model.get("data_preprocessor") or {})}
     wrapped |= {part: _without_sync_norms(model[part]) for part in library.parts if model.get(part) is not None}
+    _forget_stock_classes(wrapped, library.head, stock)
+    for key in BOX_SELECTION_KEYS:
+        wrapped.get("test_cfg", {}).pop(key, None)
 
-    head = wrapped[library.head]
-    if head.get("num_classes") == stock_model.get(library.head, {}).get("num_classes"):
-        head["num_classes"] = None  # COCO's or Cityscapes', and not the user's.
-    if "test_cfg" in wrapped:
-        wrapped["test_cfg"].pop("nms", None)
     # mmseg's older way to name pretrained weights.
     is_turned_off = "init_cfg" in wrapped["backbone"] and wrapped["backbone"]["init_cfg"] is None
     if model.get("pretrained") and not is_turned_off:
@@ -62,16 +63,57 @@ def wrapped_model(model: Mapping[str, Any], library_name: str, stock_model: Mapp
     return wrapped
 
 
+def is_used(key: str, library_name: str) -> bool:
+    """Whether a dotted key of a library's ``model``, such as ``test_cfg.score_thr``, has an effect here."""
+    part, _, rest = key.partition(".")
+    setting = rest.partition(".")[0]
+    if part == "data_preprocessor":
+        return setting in _NORMALISATION_KEYS
+    if part == "test_cfg" and setting in BOX_SELECTION_KEYS:
+        return False
+    return part in ("type", "pretrained", *LIBRARIES[library_name].parts)
+
+
+def dicts_in(config: Any) -> Iterator[dict[str, Any]]:
+    """Yield each dict of a config, at any depth, outer ones first. A caller may change each as it comes."""
+    if isinstance(config, dict):
+        yield config
+        config = list(config.values())
+    if isinstance(config, list | tuple):
+        for value in config:
+            yield from dicts_in(value)
+
+
 def _require_plain(model: Mapping[str, Any], library_name: str) -> None:
     library = LIBRARIES[library_name]
     name = model.get("type")
-    kind = import_module(f"{library_name}.registry").MODELS.get(str(name))
+    with undoing_import_effects():
+        kind = import_module(f"{library_name}.registry").MODELS.get(str(name))
     plain = imported(library.plain_class)
     is_plain = isinstance(kind, type) and all(
         getattr(kind, method, None) is getattr(plain, method) for method in _COMPUTING_METHODS
     )
     if not is_plain or library.head not in model:
         raise UserError(f"{library_name}'s {name} cannot be used here. The model must be a {library.plain_name}.")
+
+
+def _forget_stock_classes(model: dict[str, Any], head_key: str, stock: StockBases) -> None:
+    """Leave the number of classes to the data, and drop class weights, where they are COCO's or Cityscapes'."""
+    stock_model = stock.values.get("model", {})
+    head = model[head_key]
+    stock_count = stock_model.get(head_key, {}).get("num_classes")
+    counts = (head.get("num_classes"), stock_count)
+    stock_weights = [part["class_weight"] for part in dicts_in(stock_model) if "class_weight" in part]
+
+    for part in dicts_in([head, model.get("auxiliary_head")]):
+        if "class_weight" in part and part["class_weight"] in stock_weights:
+            del part["class_weight"]
+        if part is not head and "num_classes" in part and part["num_classes"] in counts:
+            part["num_classes"] = None
+        if "num_classes" in part and part.get("out_channels", 1) != 1 and part["out_channels"] in counts:
+            del part["out_channels"]
+    if head.get("num_classes") == stock_count and not stock.states(f"model.{head_key}.num_classes"):
+        head["num_classes"] = None
 
 
 def _preprocessing(stock: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,9 +12,14 @@ from supermarket.runtime.processing.selection import Candidates
 
 @dataclass(frozen=True)
 class InGraphDecoder(BoxDecoder):
-    """Takes ``(n, 4)`` boxes as ``x0, y0, x1, y1`` in the input's pixels, and their ``(n, classes)`` probabilities."""
+    """Takes ``(n, 4)`` boxes as ``x0, y0, x1, y1`` in the input's pixels, and their ``(n, classes)`` probabilities.
+
+    With ``best_class_only``, a box keeps only its highest score, as in the head's own decoding in PyTorch.
+    """
 
     name = "in_graph"
+
+    best_class_only: bool = False
 
     @property
     @override
@@ -25,4 +30,9 @@ class InGraphDecoder(BoxDecoder):
     def decode(self, outputs: Sequence[np.ndarray], min_score: float) -> Candidates:
         boxes, scores = outputs
         is_kept = scores.max(axis=1) >= min_score
-        return Candidates(boxes[is_kept], scores[is_kept])
+        boxes = boxes[is_kept]
+        scores = scores[is_kept]
+        if self.best_class_only:
+            is_best = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+            scores = np.where(is_best, scores, 0)
+        return Candidates(boxes, scores)
