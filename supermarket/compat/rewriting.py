@@ -6,12 +6,14 @@ mmdeploy's own exporters cannot tell a current ``torch.onnx.export`` to trace, a
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from mmdeploy.core import FUNCTION_REWRITER, SYMBOLIC_REWRITER, RewriterContext, patch_model
+from mmdeploy.core.rewriters import function_rewriter
 from mmdeploy.utils import IR, Backend, get_root_logger
 from mmengine.config import Config
 from torch import nn
@@ -27,7 +29,7 @@ _UNUSED_NMS_SETTINGS = ("max_output_boxes_per_class", "iou_threshold", "score_th
 def rewritten(
     model: nn.Module, backend: Backend, ir: IR, library_rewriters: str | None = None, **ir_config: Any
 ) -> Iterator[nn.Module]:
-    """Give the model as mmdeploy would trace it. ``library_rewriters`` names a package of further rewriters.
+    """Give the model as mmdeploy would trace it. ``library_rewriters`` names a module with further rewriters.
 
     mmdeploy warns of each of its rewriters whose function has left PyTorch or needs full mmcv, and the
     tracer of each shape that might get frozen, which parity finds out for certain.
@@ -44,24 +46,28 @@ def rewritten(
         }
     )
     target = {"cfg": config, "backend": backend.value, "ir": ir}
-    functions: Any = nullcontext()
-    # Swapping functions searches every object in the process for each, so it is left to models that may need it.
     is_plain = all(type(part).__module__.startswith(_NEED_NO_FUNCTION_REWRITTEN) for part in model.modules())
-    if library_rewriters or not is_plain or _has_outside_rewriters():
-        import torchvision  # noqa: F401  # Imported mid-trace, it would register rewritten functions.
+    has_outside_rewriters = _has_outside_rewriters()
+    with ExitStack() as stack:
+        logger = get_root_logger()
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        patched = patch_model(model, **target)
+        # Swapping functions searches every object in the process for other names of each, which takes seconds.
+        # So it is left to models that may need it. The libraries' own rewriters call each other by their full names.
+        if library_rewriters and not has_outside_rewriters:
+            stack.enter_context(patch.object(function_rewriter, "_replace_all_obj"))
+        if library_rewriters or has_outside_rewriters or not is_plain:
+            import torchvision  # noqa: F401  # Imported mid-trace, it would register rewritten functions.
 
-        functions = RewriterContext(**target, opset=ir_config.get("opset_version", 11), onnx_custom_passes=None)
-    logger = get_root_logger()
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            patched = patch_model(model, **target)
-            with functions, exact_at_any_size(ir) if library_rewriters else nullcontext(), torch.no_grad():
-                yield patched
-    finally:
-        logger.setLevel(level)
+            opset = ir_config.get("opset_version", 11)
+            stack.enter_context(RewriterContext(**target, opset=opset, onnx_custom_passes=None))
+        if library_rewriters:
+            stack.enter_context(exact_at_any_size(ir))
+        with torch.no_grad():
+            yield patched
 
 
 def _has_outside_rewriters() -> bool:

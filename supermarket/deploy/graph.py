@@ -62,7 +62,7 @@ class Graph(nn.Module):
 
     def save_torchscript(self, path: Path, stored_as: torch.dtype = torch.float32) -> nn.Module:
         """Trace the graph, write it with weights of type ``stored_as``, and return it."""
-        settings = {"dynamic_axes": {INPUT: self._open_axes(INPUT, rank=4)}}
+        settings = {"input_names": [INPUT], "dynamic_axes": {INPUT: self._open_axes(INPUT, rank=4)}}
         # A trace writes the TF32 switch into each convolution, where the device's own setting no longer reaches it.
         with rewritten(self, self.rewriters, IR.TORCHSCRIPT, self.model.rewriters, **settings) as model, without_tf32():
             traced = torch.jit.trace(model, (self.example(),), check_trace=False)
