@@ -7,6 +7,7 @@ apply.
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -92,7 +93,7 @@ def adopt_config(config: Config, library: str) -> Config:
 def fit_stock_model_to_start(config: Config, start: Start) -> list[str]:
     """Change an adopted config for a start from given weights or from scratch. Returns a sentence on each change."""
     notes = _take_model_options(config.model)
-    pretrained_parts = [part for part in dicts_in(config.model) if pretrained_files(part.get("init_cfg"))]
+    pretrained_parts = _pretrained_parts(config.model)
     if start.source:
         for part in pretrained_parts:
             part["init_cfg"] = None  # Its download would only be overwritten.
@@ -101,13 +102,35 @@ def fit_stock_model_to_start(config: Config, start: Start) -> list[str]:
 
     if _unfreeze(config.model.backbone):
         notes.append("The backbone has no pretrained weights to keep, so none of its layers is frozen.")
-    if config.stock and config.optim_wrapper == config.stock.optim_wrapper and config.stock.from_scratch:
+    if _has_replaceable_optimizer(config):
         config.optim_wrapper = config.stock.from_scratch
         notes.append(
             f"Without pretrained weights, {config.optim_wrapper.optimizer.type} replaces the stock optimizer. "
             "To keep that, change any of its settings or set stock.from_scratch=None."
         )
     return notes
+
+
+def search_the_optimizer_in_use(config: Config) -> None:
+    """Point the ``search`` of a stock model that starts from scratch at the optimizer which replaces the stock one."""
+    if not _has_replaceable_optimizer(config):
+        return
+    model = deepcopy(config.model)
+    _take_model_options(model)
+    if _pretrained_parts(model) or config.weights or config.get("load_from"):
+        return
+    for entry in filter(None, config.search.values()):
+        if entry["key"].startswith("optim_wrapper."):
+            entry["key"] = entry["key"].replace("optim_wrapper.", "stock.from_scratch.")
+
+
+def _pretrained_parts(model: Any) -> list[dict[str, Any]]:
+    return [part for part in dicts_in(model) if pretrained_files(part.get("init_cfg"))]
+
+
+def _has_replaceable_optimizer(config: Config) -> bool:
+    stock = config.get("stock")
+    return bool(stock and stock.from_scratch) and config.optim_wrapper == stock.optim_wrapper
 
 
 def _take_model_options(model: Any) -> list[str]:

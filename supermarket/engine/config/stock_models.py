@@ -68,7 +68,7 @@ def is_used(key: str, library_name: str) -> bool:
     part, _, rest = key.partition(".")
     setting = rest.partition(".")[0]
     if part == "data_preprocessor":
-        return setting in _NORMALISATION_KEYS
+        return setting in ("type", *_NORMALISATION_KEYS)
     if part == "test_cfg" and setting in BOX_SELECTION_KEYS:
         return False
     return part in ("type", "pretrained", *LIBRARIES[library_name].parts)
@@ -93,7 +93,7 @@ def _require_plain(model: Mapping[str, Any], library_name: str) -> None:
     is_plain = isinstance(kind, type) and all(
         getattr(kind, method, None) is getattr(plain, method) for method in _COMPUTING_METHODS
     )
-    if not is_plain or library.head not in model:
+    if not is_plain or not isinstance(model.get(library.head), Mapping):
         raise UserError(f"{library_name}'s {name} cannot be used here. The model must be a {library.plain_name}.")
 
 
