@@ -148,7 +148,7 @@ def test_a_bundle_scores_as_its_checkpoint_and_runs_without_torch(name, backend,
     assert found == pytest.approx(expected, abs=0.001)
 
     if name == "rtmdet":
-        assert expected > 0.15
+        assert expected > 0.45
         photos = blocks.parent / "images/val"
         subprocess.run(edge_command(backend, "predict", "bundle", str(photos), "--out", "edge"), check=True)
         assert cli("predict", checkpoint, photos, "--out", "full")[0] == 0
