@@ -8,11 +8,10 @@ import pytest
 import torch
 from support import CHAIN, NANO, REPOSITORY, torchrun
 
-import supermarket
 from supermarket.chain import compress
 from supermarket.chain.planning import plan
 from supermarket.engine import load_config
-from supermarket.engine.checkpoints.loading import read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, read_checkpoint
 from supermarket.engine.hooks import SafeCheckpointHook
 from supermarket.runtime.bundles.bundle import Bundle
 
@@ -84,14 +83,14 @@ def test_two_gloo_processes_run_every_algorithm(trained, blocks, tmp_path):
     done = subprocess.run([*command, "--device", "cpu", "--cfg-options", *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("processes: 2") == 4 and done.stdout.count("GFLOPs") == 1
-    assert supermarket.load(tmp_path / "best.pth").network.args[0].int8.per_channel
+    assert build_model(read_checkpoint(tmp_path / "best.pth"), tmp_path).int8.per_channel
 
 
 @pytest.mark.parametrize("config", sorted(path.name for path in (REPOSITORY / "configs/compress").glob("*.py")))
 def test_every_config_plans_for_both_kinds_of_model(trained, trained_unet, tmp_path, config):
     for run in (trained, trained_unet):
         planned = plan(load_config(f"configs/compress/{config}"), run / "best.pth", tmp_path)
-        # 24 photos make so few steps that the schedule's least number of them decides.
+        # 24 photos make so few steps that the schedule's min_steps decides.
         assert config == "calibrate.py" or sum(stage.epochs for stage in planned.stages) >= 50
 
 
@@ -108,6 +107,7 @@ def test_every_config_plans_for_both_kinds_of_model(trained, trained_unet, tmp_p
         ("{chain} {model} --cfg-options stages.prune.type=Pruning", "ChannelPruning"),
         ("{chain} {model} --cfg-options stages.sparsify.activation=GELU", "SiLU, ReLU or HardSwish"),
         ("{chain} {model} --cfg-options deploy=configs/deploy/torchscript.py deploy_options.precision=int8", "no INT8"),
+        ("{chain} {model} --cfg-options detection.schedule.least_steps=9", "takes epochs and min_steps"),
         ("configs/compress/prune.py {model} --teacher {model}", "no Distillation stage"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import shlex
 import shutil
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ import torch
 from mmengine.config import Config
 from mmengine.dist import barrier, is_distributed, is_main_process
 
-from supermarket.chain.planning import STAGES, Plan, plan
+from supermarket.chain.planning import STAGES, Plan, PlannedStage, plan
 from supermarket.chain.report import Report, Row, row_of
 from supermarket.chain.stages import is_finished, run_stage, state_in
 from supermarket.compat.cpu_training import join_process_group, make_runner_use
@@ -33,15 +34,19 @@ from supermarket.formats.paths import absolute
 from supermarket.runtime.bundles.reference import usual_input_wh
 from supermarket.runtime.tasks import task_named
 from supermarket.support.files import replacing, sha256_of, write_json
-from supermarket.support.messages import copying_messages_to, show_messages
+from supermarket.support.messages import copying_messages_to, showing_messages
 from supermarket.tracking.run_record import record_run
 from supermarket.tracking.sending import sending
 
 logger = logging.getLogger(__name__)
-BUNDLE, BUNDLE_METRICS, REPORT, LOG = "bundle", "bundle_metrics.json", "report.json", "compress.log"
+BUNDLE = "bundle"
+BUNDLE_METRICS = "bundle_metrics.json"
+REPORT = "report.json"
+LOG = "compress.log"
 _OWN_FILES = (BUNDLE, BUNDLE_METRICS, REPORT, LOG)
 
 
+@showing_messages()
 @restoring_process()
 def compress(
     config: str | Path | Config,
@@ -49,30 +54,32 @@ def compress(
     work_dir: str | PathLike[str] | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Run a chain, or carry on the same chain in ``work_dir``, and return that folder.
+    """Run the chain of a compress ``config`` on ``checkpoint``, or carry it on in ``work_dir``, and return that folder.
 
-    ``options`` maps config keys, dotted if nested, to values. A missed accuracy budget raises, once all is written.
+    ``options`` maps config keys, dotted if nested, to values. A missed accuracy budget raises a ``UserError``, once
+    all is written.
     """
-    show_messages()
-    config, path = _checked(config, options or {}), absolute(checkpoint)
-    config.work_dir = config.work_dir if work_dir is None else str(work_dir)
+    config = _checked(config, options or {})
+    path = absolute(checkpoint)
+    if work_dir is not None:
+        config.work_dir = os.fspath(work_dir)
     folder = run_folder.work_dir_of(config)
-    for given in filter(None, [path, config.teacher and absolute(str(config.teacher))]):
-        if given.resolve().parent == folder.resolve() or given.resolve().is_relative_to(folder.resolve() / STAGES):
-            raise UserError(f"{given} lies in the work dir, where results would replace it. Choose another --work-dir.")
-    device, joined_here = choose_device(config.device), not is_distributed()
+    _require_outside(folder, path)
+    if config.teacher:
+        _require_outside(folder, absolute(str(config.teacher)))
+
+    joined_here = not is_distributed()
+    device = choose_device(config.device)
     make_runner_use(device)
     join_process_group(device)
-    planned, is_main = plan(config, path, folder), is_main_process()
+    is_main = is_main_process()
+    planned = plan(config, path, folder)
     names = (*run_folder.RUN_FILES, *_OWN_FILES, STAGES)
     with run_folder.holding_work_dir(folder, "compress", names, [planned.data]):
         origin = {}
         if is_main:
             _set_other_runs_aside(planned, folder)
-            with replacing(folder / RESOLVED_CONFIG) as scratch:
-                # mmengine's own text sorts keys, which would reorder the stages.
-                lines = (f"{key} = {pformat(value, sort_dicts=False)}\n" for key, value in config.to_dict().items())
-                scratch.write_text("".join(lines), encoding="utf-8")
+            _write_config(config, folder / RESOLVED_CONFIG)
             origin = record_run(folder, "compress", _params(planned, path), planned.data_fingerprint)
         barrier()
         with copying_messages_to(folder / LOG), sending(folder) if is_main else nullcontext():
@@ -100,7 +107,23 @@ def _checked(source: str | Path | Config, options: Mapping[str, Any]) -> Config:
     return config
 
 
+def _require_outside(work_dir: Path, checkpoint: Path) -> None:
+    folder = checkpoint.resolve().parent
+    if folder == work_dir.resolve() or folder.is_relative_to(work_dir.resolve() / STAGES):
+        raise UserError(
+            f"{checkpoint} lies in the work dir, where results would replace it. Choose another --work-dir."
+        )
+
+
+def _write_config(config: Config, path: Path) -> None:
+    # mmengine's own text sorts keys, which would reorder the stages.
+    lines = [f"{key} = {pformat(value, sort_dicts=False)}\n" for key, value in config.to_dict().items()]
+    with replacing(path) as scratch:
+        scratch.write_text("".join(lines), encoding="utf-8")
+
+
 def _params(planned: Plan, path: Path) -> dict[str, Any]:
+    """The settings that ``run.json`` and MLflow record."""
     params = {**planned.config, "checkpoint": path, "checkpoint_run": planned.start.origin.get("run")}
     for stage in planned.stages[1:]:
         params |= {f"{stage.name}.{key}": value for key, value in {**stage.algorithm, "epochs": stage.epochs}.items()}
@@ -110,13 +133,18 @@ def _params(planned: Plan, path: Path) -> dict[str, Any]:
 def _set_other_runs_aside(planned: Plan, folder: Path) -> None:
     """Stages that this chain would repeat exactly stay. All else from an earlier run moves to ``earlier_runs``."""
     wanted = {stage.folder: stage.fingerprint for stage in planned.stages}
-    found = {path: state_in(path).get("fingerprint") for path in (folder / STAGES).glob("*")}
+    found = {path: state_in(path).fingerprint for path in (folder / STAGES).glob("*")}
     stale = [path for path, fingerprint in found.items() if fingerprint != wanted.get(path)]
-    last, best = planned.stages[-1], folder / BEST
-    if not stale and (not best.exists() or (is_finished(last) and sha256_of(best) == sha256_of(last.folder / BEST))):
-        return
-    earlier = run_folder.move_aside(folder, [*(folder / name for name in _OWN_FILES), *stale])
-    logger.info("The earlier run's files are now in %s.", earlier)
+    if stale or _holds_other_result(folder, planned.stages[-1]):
+        own_files = [folder / name for name in _OWN_FILES]
+        earlier = run_folder.move_aside(folder, own_files + stale)
+        logger.info("The earlier run's files are now in %s.", earlier)
+
+
+def _holds_other_result(folder: Path, last_stage: PlannedStage) -> bool:
+    if not (folder / BEST).exists():
+        return False
+    return not is_finished(last_stage) or sha256_of(folder / BEST) != sha256_of(last_stage.folder / BEST)
 
 
 def _run_stages(planned: Plan, origin: dict[str, str]) -> None:
@@ -128,7 +156,7 @@ def _run_stages(planned: Plan, origin: dict[str, str]) -> None:
         if finished[number]:
             logger.info("%s: already done.", title)
         else:
-            logger.info("%s%s.", title, f": {stage.epochs} epochs" * bool(stage.epochs))
+            logger.info("%s.", f"{title}: {stage.epochs} epochs" if stage.epochs else title)
             run_stage(planned, stage, earlier, origin)
         earlier = stage.folder / BEST
 
@@ -137,7 +165,8 @@ def _finish(planned: Plan, folder: Path) -> None:
     last = planned.stages[-1].folder
     for name in (BEST, LAST):
         with replacing(folder / name) as scratch:
-            shutil.copyfile(last / (name if (last / name).exists() else BEST), scratch)
+            source = name if (last / name).exists() else BEST  # A stage that does not train has no last.pth.
+            shutil.copyfile(last / source, scratch)
     predictor = checkpoint_predictor(folder / BEST, planned.config.device)
     score(predictor, folder / METRICS, folder / PLOTS, planned.data)
     metric = task_named(predictor.task).metric
@@ -161,8 +190,10 @@ def _report(planned: Plan, folder: Path, metric: str, input_wh: tuple[int, int])
 
     bundle, metrics = exports.export_result(planned, folder / BEST, folder / BUNDLE, folder / BUNDLE_METRICS)
     input_wh = bundle.input_wh or usual_input_wh(bundle.img_size, bundle.stride)
-    costs = exports.stage_costs(planned, bundle)
-    rows = [replace(row_of(stage, metric, input_wh), **cost) for stage, cost in zip(planned.stages, costs, strict=True)]
+    rows = []
+    for stage, costs in zip(planned.stages, exports.stage_costs(planned, bundle), strict=True):
+        rows.append(replace(row_of(stage, metric, input_wh), size_mb=costs.size_mb, latency_ms=costs.latency_ms))
     name = f"{bundle.backend} {bundle.weights_precision} file"
-    rows.append(Row(name, 0, metrics[metric], rows[-1].gflops, **exports.costs_of(bundle)))
+    costs = exports.costs_of(bundle)
+    rows.append(Row(name, 0, metrics[metric], rows[-1].gflops, costs.size_mb, costs.latency_ms))
     return Report(metric, input_wh, bundle.parity["run_by"], rows)

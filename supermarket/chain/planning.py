@@ -33,14 +33,18 @@ from supermarket.runtime.predictors.base import check_img_size
 from supermarket.support.files import sha256_of
 
 logger = logging.getLogger(__name__)
-STAGES, START = "stages", "start"
+STAGES = "stages"
+START = "start"
 # However gently the weights train, a distiller's connectors start from nothing, and INT8 scales are logarithms.
 _OWN_RATES = {"distiller": 0.02, "int8": 0.003}
 
 
 @dataclass(frozen=True)
 class PlannedStage:
-    """``fingerprint`` covers all that decides the stage's result, earlier stages included."""
+    """One stage of a chain: the config of its ``algorithm``, and the ``training`` config for its ``epochs``.
+
+    ``fingerprint`` is a hash of all that decides the stage's result, earlier stages included.
+    """
 
     name: str
     folder: Path
@@ -52,7 +56,10 @@ class PlannedStage:
 
 @dataclass(frozen=True)
 class Plan:
-    """The first stage changes nothing: it holds the checkpoint that the chain starts from."""
+    """A chain's ``config``, the checkpoint that it will ``start`` from, the path of its ``data``, and its ``stages``.
+
+    The first stage changes nothing: it holds the starting checkpoint.
+    """
 
     config: Config
     start: Checkpoint
@@ -62,6 +69,10 @@ class Plan:
 
 
 def plan(config: Config, path: Path, work_dir: Path) -> Plan:
+    """Return the plan of a compress ``config`` for the checkpoint at ``path``. Nothing is written to ``work_dir``.
+
+    Each stage is built once on trial, so that a mistake in any of them raises its ``UserError`` at once.
+    """
     start = _starting_checkpoint(config, path)
     data = str(start.trained_on.path)
     dataset = Dataset(data)
@@ -72,45 +83,78 @@ def plan(config: Config, path: Path, work_dir: Path) -> Plan:
     if config.data is None:
         training_task.require_all_classes_shown(start.class_names, start.trained_on, dataset, path)
     without_training_photos(dataset.split("val"), [start.trained_on])  # Raises if no photo could hold it to a budget.
-    defaults = config.to_dict()[task]
+
+    task_settings = config.to_dict()[task]
     batch_size = config.batch_size or training_task.compression_batch_size(start.img_size)
-    steps = math.ceil(len(dataset.split("train").records) / number_in("batch_size", batch_size, 1, 2**16))
-    total = max(config[task].schedule.epochs, math.ceil(config[task].schedule.least_steps / max(steps, 1)))
-    total = total if config.epochs is None else number_in("epochs", config.epochs, 1, 10**6)
-    shared = {"data": data, "img_size": start.img_size, "batch_size": batch_size, "seed": config.seed}
-    # The nested key is taken as it is, so a segmentor gains no background class that its head lacks.
-    shared |= {key: list(start.class_names) for key in ("class_names", "train_dataloader.dataset.class_names")}
+    steps_per_epoch = math.ceil(len(dataset.split("train").records) / number_in("batch_size", batch_size, 1, 2**16))
+    total_epochs = _total_epochs(config, task, steps_per_epoch)
+    shared_options = {
+        "data": data,
+        "img_size": start.img_size,
+        "batch_size": batch_size,
+        "seed": config.seed,
+        "class_names": list(start.class_names),
+        # The nested key is taken as it is, so a segmentor gains no background class that its head lacks.
+        "train_dataloader.dataset.class_names": list(start.class_names),
+    }
+    chain_training = _chain_training(config, start, path)
+    teacher = absolute(str(config.teacher)) if config.teacher else None
+
     data_fingerprint = fingerprint_of(dataset)
     fingerprint = joblib.hash([sha256_of(path), data_fingerprint, start.img_size])
-    chain_training = _chain_training(config, start, path)
     stages = [PlannedStage(START, work_dir / STAGES / f"0_{START}", fingerprint, {})]
-    for name, given in config.to_dict()["stages"].items():
-        if given is None:
-            continue
+    for name, algorithm in _stage_configs(config).items():
+        # Once the chain's own keys are taken out, the algorithm's arguments are left.
+        epochs = _stage_epochs(algorithm.pop("epochs", None), algorithm.pop("share", 0), total_epochs)
+        training = _stage_training(chain_training, algorithm.pop("training", {}), algorithm.pop("lr_scale", 1))
+        merge_options(training, shared_options)
+        teaching: dict[str, Any] = {}
+        if _distils(algorithm):
+            algorithm.setdefault("distiller", task_settings["distiller"])
+            teaching = {"teacher": str(teacher or path), "class_names": list(start.class_names)}
+        build_stage(algorithm | teaching, start, path)
+
+        # Files count by their contents, so that they may move.
+        settings = [name, algorithm, epochs, training.to_dict() | {"data": None}, config.calibration_photos]
+        teacher_digest = sha256_of(teacher) if teaching and teacher else None
+        fingerprint = joblib.hash([fingerprint, pformat(settings), teacher_digest])
+        folder = work_dir / STAGES / f"{len(stages)}_{name}"
+        stages.append(PlannedStage(name, folder, fingerprint, algorithm | teaching, epochs, training))
+    if teacher and not any(_distils(stage.algorithm) for stage in stages):
+        raise UserError("A teacher is given, but the config has no Distillation stage.")
+    _check_and_name_recipe(stages, task_settings["train_config"], start, path)
+    return Plan(config, start, data, data_fingerprint, stages)
+
+
+def _stage_configs(config: Config) -> dict[str, dict[str, Any]]:
+    """A copy of each stage's settings by its name, without the stages that are ``None``."""
+    stages = {name: given for name, given in config.to_dict()["stages"].items() if given is not None}
+    if not stages:
+        raise UserError("The config has no stages left to run.")
+    for name, given in stages.items():
         if not isinstance(given, Mapping) or not re.fullmatch(r"\w+", name):
             raise UserError(f"stages.{name} needs a name of letters and digits, and a dict with a type, or None.")
         if "type" not in given:
             raise UserError(f"stages.{name} has no type.{did_you_mean(name, config.stages.keys() - {name})}")
-        algorithm = dict(given)
-        share, epochs = number_in("share", algorithm.pop("share", 0), 0, 1), algorithm.pop("epochs", None)
-        epochs = max(round(share * total), share > 0) if epochs is None else number_in("epochs", epochs, 0, 10**6)
-        training = _stage_training(chain_training, algorithm.pop("training", {}), algorithm.pop("lr_scale", 1))
-        merge_options(training, shared)
-        taught, teacher = {}, absolute(str(config.teacher)) if config.teacher else None
-        if _distils(algorithm):
-            algorithm.setdefault("distiller", defaults["distiller"])
-            taught = {"teacher": str(teacher or path), "class_names": list(start.class_names)}
-        build_stage(algorithm | taught, start, path)
-        settings = [name, algorithm, int(epochs), training.to_dict() | {"data": None}, config.calibration_photos]
-        fingerprint = joblib.hash([fingerprint, pformat(settings), taught and teacher and sha256_of(teacher)])
-        folder = work_dir / STAGES / f"{len(stages)}_{name}"
-        stages.append(PlannedStage(name, folder, fingerprint, algorithm | taught, int(epochs), training))
-    if len(stages) == 1:
-        raise UserError("The config has no stages left to run.")
-    if config.teacher and not any(_distils(stage.algorithm) for stage in stages):
-        raise UserError("A teacher is given, but the config has no Distillation stage.")
-    _check_and_name_recipe(stages, defaults["train_config"], start, path)
-    return Plan(config, start, data, data_fingerprint, stages)
+    return {name: dict(given) for name, given in stages.items()}
+
+
+def _total_epochs(config: Config, task: str, steps_per_epoch: int) -> float:
+    if config.epochs is not None:
+        return number_in("epochs", config.epochs, 1, 10**6)
+    schedule = config[task].schedule
+    if unknown := sorted(schedule.keys() - {"epochs", "min_steps"}):
+        raise UserError(f"{task}.schedule takes epochs and min_steps, not {unknown[0]}.")
+    return max(schedule.epochs, math.ceil(schedule.min_steps / max(steps_per_epoch, 1)))
+
+
+def _stage_epochs(own_epochs: int | None, share: float, total_epochs: float) -> int:
+    number_in("share", share, 0, 1)
+    if own_epochs is not None:
+        return int(number_in("epochs", own_epochs, 0, 10**6))
+    if share == 0:
+        return 0
+    return max(round(share * total_epochs), 1)
 
 
 def _distils(algorithm: Mapping[str, Any]) -> bool:
@@ -118,6 +162,7 @@ def _distils(algorithm: Mapping[str, Any]) -> bool:
 
 
 def _starting_checkpoint(config: Config, path: Path) -> Checkpoint:
+    """The checkpoint at ``path``, with the config's data and image size in the place of its own."""
     start = read_checkpoint(path)
     require_compressible(start.model, path)
     data = start.trained_on.path if config.data is None else str(config.data)
@@ -153,6 +198,7 @@ def _chain_training(config: Config, start: Checkpoint, path: Path) -> Config:
 
 
 def _check_and_name_recipe(stages: list[PlannedStage], train_config: str | None, start: Checkpoint, path: Path) -> None:
+    """Refuse a stored recipe that is unsafe, and say which recipe the stages train with."""
     trainings = [stage.training for stage in stages if stage.training and stage.epochs]
     if not trainings:
         return

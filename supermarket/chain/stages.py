@@ -1,12 +1,10 @@
 """Running one stage in its own folder, or carrying it on."""
 
-import contextlib
 import copy
 import json
 import math
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from mmengine.dist import barrier, is_main_process
 
@@ -21,29 +19,44 @@ from supermarket.engine.training import train
 from supermarket.evaluation.scoring import score
 from supermarket.support.files import write_json
 
-STATE, BEFORE_TRAINING = "stage.json", "before_training.pth"
+STATE = "stage.json"
+BEFORE_TRAINING = "before_training.pth"
 _MAX_VALIDATIONS = 30
 
 
-def state_in(folder: Path) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder / STATE).read_bytes()))
-    return {}
+@dataclass(frozen=True)
+class StageState:
+    """The ``fingerprint`` of the stage that a folder holds, and whether that has ``finished``."""
+
+    fingerprint: str | None = None
+    finished: bool = False
+
+
+def state_in(folder: Path) -> StageState:
+    """Return the state in a stage's folder. If that is missing or damaged, it has no fingerprint."""
+    try:
+        return StageState(**json.loads((folder / STATE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return StageState()
 
 
 def is_finished(stage: PlannedStage) -> bool:
-    state = state_in(stage.folder)
-    whole = all((stage.folder / name).exists() for name in (BEST, METRICS))
-    return whole and state == {"fingerprint": stage.fingerprint, "finished": True}
+    """Return whether the stage's folder holds its whole result, made with the same settings, weights and data."""
+    has_results = (stage.folder / BEST).exists() and (stage.folder / METRICS).exists()
+    return has_results and state_in(stage.folder) == StageState(stage.fingerprint, finished=True)
 
 
 def run_stage(plan: Plan, stage: PlannedStage, earlier: Path | None, origin: dict[str, str]) -> None:
-    """``earlier`` is the checkpoint that the stage before left."""
+    """Change the checkpoint ``earlier``, which the stage before left, train it, and score it.
+
+    The first stage has no ``earlier``. The result is ``best.pth`` in the stage's folder, marked with ``origin``.
+    """
     first = stage.folder / (BEFORE_TRAINING if stage.epochs else BEST)
     if is_main_process():
-        write_json(stage.folder / STATE, {"fingerprint": stage.fingerprint, "finished": False})
+        write_json(stage.folder / STATE, asdict(StageState(stage.fingerprint, finished=False)))
         if not first.exists():
-            (_rewritten(plan, stage, earlier) if earlier else plan.start).save(first)
+            checkpoint = _rewritten(plan, stage, earlier) if earlier else plan.start
+            checkpoint.save(first)
     barrier()
     if stage.epochs:
         _train(plan, stage, first)
@@ -53,7 +66,7 @@ def run_stage(plan: Plan, stage: PlannedStage, earlier: Path | None, origin: dic
         metrics = score(predictor, stage.folder / METRICS, None, plan.data, ends_training=True)
         result = read_checkpoint(best)
         replace(result, conf=metrics.get("conf", result.conf), origin=origin).save(best)
-        write_json(stage.folder / STATE, {"fingerprint": stage.fingerprint, "finished": True})
+        write_json(stage.folder / STATE, asdict(StageState(stage.fingerprint, finished=True)))
     barrier()
 
 
@@ -65,8 +78,10 @@ def _rewritten(plan: Plan, stage: PlannedStage, earlier: Path) -> Checkpoint:
 
 def _train(plan: Plan, stage: PlannedStage, weights: Path) -> None:
     assert stage.training is not None
-    config, start = copy.deepcopy(stage.training), read_checkpoint(weights)
-    config.model, config.algorithm = with_training_parts(start.model, config.model), stage.algorithm
+    start = read_checkpoint(weights)
+    config = copy.deepcopy(stage.training)
+    config.model = with_training_parts(start.model, config.model)
+    config.algorithm = stage.algorithm
     config.train_cfg.val_interval = max(config.train_cfg.val_interval, math.ceil(stage.epochs / _MAX_VALIDATIONS))
     if not stage_class(stage.algorithm).keeps_best_epoch:
         config.default_hooks.checkpoint.metric = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from supermarket.compression.stage import Stage, number_in
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
@@ -16,30 +17,34 @@ from supermarket.registry import MODELS
 
 @MODELS.register_module()
 class FineTuning(Stage):
-    """``activation`` replaces that of every ``Conv`` layer. A backbone from mmdet or mmseg keeps its own."""
+    """Trains a model on, with ``activation`` in the place of that of every ``Conv`` layer, if it is given.
+
+    A backbone from mmdet or mmseg keeps its own activation.
+    """
 
     def __init__(self, architecture: Any, activation: str | None = None) -> None:
         super().__init__(architecture)
-        self.activation, self.activation_class = activation, activation and activation_class(activation)
+        self.activation = activation
+        self.activation_class = activation_class(activation) if activation else None
 
+    @override
     def rewrite(self, checkpoint: Checkpoint, inputs: Iterable[Tensor]) -> Checkpoint:
-        parts = {
-            name
-            for name, part in self.architecture.named_children()
-            if any(
-                isinstance(layer, Conv) and type(layer.activation) is not self.activation_class
-                for layer in part.modules()
-            )
-        }
+        parts = [name for name, part in self.architecture.named_children() if self._has_other_activation(part)]
         if not (self.activation and parts):
             return checkpoint
         self.refuse_int8("Change its activation")
-        model, swap = dict(checkpoint.model), {"activation": self.activation}
+        model = dict(checkpoint.model)
         if isinstance(self.architecture, YOLOv5Detector):
             # It hands its own activation to the parts that set none.
-            model |= swap
-            parts = {name for name in parts if "activation" in model[name]}
-        return replace(checkpoint, model=model | {name: model[name] | swap for name in parts})
+            model["activation"] = self.activation
+            parts = [name for name in parts if "activation" in model[name]]
+        for name in parts:
+            model[name] = {**model[name], "activation": self.activation}
+        return replace(checkpoint, model=model)
+
+    def _has_other_activation(self, part: nn.Module) -> bool:
+        convolutions = [layer for layer in part.modules() if isinstance(layer, Conv)]
+        return any(type(layer.activation) is not self.activation_class for layer in convolutions)
 
 
 @MODELS.register_module()
@@ -56,7 +61,7 @@ class SparsityTraining(FineTuning):
         self.penalty = number_in("penalty", penalty, 0, 1)
 
     def loss(self, inputs: Tensor, data_samples: Any = None) -> dict[str, Tensor]:
-        scales = torch.cat(
-            [norm.weight for norm in self.modules() if isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm)]
-        )
+        """Return the network's losses by name, and ``loss_sparsity``."""
+        norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm)]
+        scales = torch.cat([norm.weight for norm in norms])
         return {**super().loss(inputs, data_samples), "loss_sparsity": self.penalty * scales.abs().sum()}

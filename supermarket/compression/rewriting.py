@@ -23,6 +23,7 @@ from supermarket.support.progress import track
 
 
 def stage_class(algorithm: Mapping[str, Any]) -> type[Stage]:
+    """Return the registered ``Stage`` that a config's ``type`` names. Raises a ``UserError`` that lists the others."""
     known = {
         name: part for name, part in MODELS.module_dict.items() if isinstance(part, type) and issubclass(part, Stage)
     }
@@ -32,25 +33,35 @@ def stage_class(algorithm: Mapping[str, Any]) -> type[Stage]:
 
 
 def build_stage(algorithm: Mapping[str, Any], checkpoint: Checkpoint, path: Path) -> Stage:
+    """Return the stage of the config ``algorithm`` around the model of ``checkpoint``, which was read from ``path``."""
     require_compressible(checkpoint.model, path)
-    kind, model = stage_class(algorithm), build_model(checkpoint, path)
+    kind = stage_class(algorithm)
+    model = build_model(checkpoint, path)
     with DefaultScope.overwrite_default_scope(SCOPE), explaining_config_mistakes():
         return MODELS.build({**algorithm, "type": kind, "architecture": model}).eval()
 
 
 def rewritten(stage: Stage, checkpoint: Checkpoint, data: str, calibration_photos: int) -> Checkpoint:
-    """Photos are read only if the stage asks for them."""
+    """Return ``checkpoint`` as ``stage`` changes it, without its training state.
+
+    Up to ``calibration_photos`` training photos of the dataset at ``data`` are read, if the stage asks for them.
+    """
 
     def inputs() -> Iterator[Tensor]:
-        model, photos = stage.architecture, sample_photos(data, calibration_photos, training_only=True)
+        model = stage.architecture
+        photos = sample_photos(data, calibration_photos, training_only=True)
         predictor = model_predictor(model, checkpoint)
         for photo in track(photos, "Calibrating", len(photos)):
-            yield model.data_preprocessor.normalise(torch.from_numpy(stack_rgb(list(predictor.prepare(photo).pixels))))
+            pixels = stack_rgb(list(predictor.prepare(photo).pixels))
+            yield model.data_preprocessor.normalise(torch.from_numpy(pixels))
 
     return replace(stage.rewrite(checkpoint, inputs()), training=None)
 
 
 def calibrated(checkpoint: Checkpoint, path: Path, data: str, calibration_photos: int, **settings: Any) -> Checkpoint:
-    """Post-training quantization. ``settings`` are ``Int8Quantization``'s."""
+    """Return ``checkpoint``, read from ``path``, quantized to INT8 without training.
+
+    It is calibrated on the training photos of the dataset at ``data``. ``settings`` are ``Int8Quantization``'s.
+    """
     stage = build_stage({"type": "Int8Quantization", **settings}, checkpoint, path)
     return rewritten(stage, checkpoint, data, int(number_in("calibration_photos", calibration_photos, 1, 10_000)))

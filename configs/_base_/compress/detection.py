@@ -27,7 +27,7 @@ _distiller = dict(
 )
 detection = dict(
     train_config=None,  # for losses, augmentation and optimizer; None takes the checkpoint's recipe
-    schedule=dict(epochs=40, least_steps=3000),  # a small dataset gets more epochs
+    schedule=dict(epochs=40, min_steps=3000),  # a small dataset gets more epochs
     distiller=_distiller,
 )
 del _distiller, _recorders, _connector, _levels

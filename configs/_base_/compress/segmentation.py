@@ -25,7 +25,7 @@ _distiller = dict(
 )
 segmentation = dict(
     train_config=None,  # for losses, augmentation and optimizer; None takes the checkpoint's recipe
-    schedule=dict(epochs=20, least_steps=320),  # a small dataset gets more epochs
+    schedule=dict(epochs=20, min_steps=320),  # a small dataset gets more epochs
     distiller=_distiller,
 )
 del _distiller, _recorders, _connector
