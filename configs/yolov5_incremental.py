@@ -3,9 +3,8 @@ _base_ = "./yolov5s_supermarket.py"  # the layers are those of `weights`
 custom_imports = dict(imports=["supermarket.compression"])
 
 replay = None  # the old data, if there is any
-inherit_recipe = (
-    True  # take the losses and augmentation that `weights` was trained with, unless this config changes them
-)
+# Take the losses and augmentation that `weights` was trained with, unless this config changes them.
+inherit_recipe = True
 train_dataloader = dict(sampler=dict(type="ReplaySampler", new_photos=None, old_per_new=2.0))
 schedules = dict(full=dict(epochs=10))
 

@@ -50,9 +50,10 @@ DATASETS = _child(mmdet.registry.DATASETS, "datasets")
 TRANSFORMS = _child(mmdet.registry.TRANSFORMS, "datasets")
 DATA_SAMPLERS = _child(mmdet.registry.DATA_SAMPLERS, "datasets")
 HOOKS = _child(mmdet.registry.HOOKS, "engine.hooks")
+LOOPS = _child(mmdet.registry.LOOPS, "engine.loops")
 METRICS = _child(mmdet.registry.METRICS, "engine.metrics")
-PARAM_SCHEDULERS = _child(mmdet.registry.PARAM_SCHEDULERS, "engine.optim.parameter_groups")
-OPTIMIZERS = _child(mmdet.registry.OPTIMIZERS, "engine.optim.parameter_groups")
+PARAM_SCHEDULERS = _child(mmdet.registry.PARAM_SCHEDULERS, "engine.optim.schedule")
+OPTIMIZERS = _child(mmdet.registry.OPTIMIZERS, "engine.optim.muon")
 OPTIM_WRAPPERS = _child(mmdet.registry.OPTIM_WRAPPERS, "engine.optim.wrappers")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.registry.OPTIM_WRAPPER_CONSTRUCTORS, "engine.optim.parameter_groups")
 
@@ -65,7 +66,6 @@ PIXEL_LOSSES = Registry("pixel loss", scope=SCOPE, locations=["supermarket.model
 for _parent in (
     mmengine.registry.EVALUATOR,
     mmengine.registry.LOG_PROCESSORS,
-    mmengine.registry.LOOPS,
     mmengine.registry.MODEL_WRAPPERS,
     mmengine.registry.TASK_UTILS,
     mmengine.registry.VISBACKENDS,

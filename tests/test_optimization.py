@@ -3,7 +3,7 @@ import torch
 from mmengine.optim import OptimWrapper
 
 from supermarket.engine.optim.muon import Muon, orthogonalised
-from supermarket.engine.optim.parameter_groups import WarmupDecayLR
+from supermarket.engine.optim.schedule import WarmupDecayLR
 
 
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])

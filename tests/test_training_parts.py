@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 import supermarket
 from supermarket.engine import train
-from supermarket.engine.checkpoints.loading import build_network, read_checkpoint
+from supermarket.engine.checkpoints.loading import build_model, build_network, read_checkpoint
 from supermarket.engine.checkpoints.round_trip import saved_form
 from supermarket.errors import UserError
 from supermarket.models import BCELoss, YOLOv5Head
@@ -87,7 +87,7 @@ def test_a_further_loss_and_one_that_learns_resume_and_are_not_needed_to_predict
         train(NANO, tiny_options(blocks, tmp_path, epochs, resume=True, img_size=64, **options))
         gains.append(read_checkpoint(tmp_path / "last.pth").training["loss_weights"]["bbox_head.loss_cls.gain"])
     assert gains[1] < gains[0] < 1
-    assert supermarket.load(tmp_path / "best.pth").network.args[0].bbox_head.loss_cls is None
+    assert build_model(read_checkpoint(tmp_path / "best.pth"), tmp_path).bbox_head.loss_cls is None
 
 
 @pytest.mark.parametrize(

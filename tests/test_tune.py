@@ -23,6 +23,7 @@ def test_the_winner_is_a_config_that_repeats_its_score(cli, blocks, trained, tmp
     )
     assert "another config, data or options" in cli(*command, "--seed", 1)[2]
     assert "search.lr needs" in cli(*command, "--cfg-options", "search.lr.key=nowhere")[2]
+    assert "may have a max_value" in cli(*command, "--cfg-options", "search.zoom.most=0.5")[2]
 
 
 def test_an_interrupted_search_carries_on_and_climbs(blocks, tmp_path, monkeypatch):
@@ -41,5 +42,6 @@ def test_an_interrupted_search_carries_on_and_climbs(blocks, tmp_path, monkeypat
         tuning.tune(NANO, options, 80)
     winner = load_config(tuning.tune(NANO, options, 80))
     assert len(trials_in(tmp_path)) == 80 and asked[8] == asked[9] and len(set(asked)) > 70
+    assert max(trial["brightness"] for trial in trials_in(tmp_path)) <= 0.9
     assert winner.optim_wrapper.optimizer.lr == pytest.approx(0.008, rel=0.25)
     assert winner.augmentations.low[1].scale == pytest.approx(0.1, rel=0.25) and winner.model.width_multiple == 0.25

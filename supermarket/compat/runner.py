@@ -11,6 +11,7 @@ from typing import Any
 import mmengine
 from mmengine.logging import MMLogger
 from mmengine.runner import BaseLoop, Runner
+from typing_extensions import override
 
 _MMENGINE_FOLDER = str(Path(mmengine.__file__).parent)
 
@@ -18,29 +19,41 @@ _MMENGINE_FOLDER = str(Path(mmengine.__file__).parent)
 class QuietRunner(Runner):
     """Keeps mmengine's thousand lines of start-up and iteration logs for the log file. Users' hooks still print."""
 
+    @override
     def build_logger(self, log_level: int | str = "INFO", log_file: str | None = None, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(log_level, log_file, **kwargs)
         for handler in logger.handlers:
             if not isinstance(handler, logging.FileHandler):
-                handler.addFilter(
-                    lambda record: record.levelno >= logging.WARNING or not record.pathname.startswith(_MMENGINE_FOLDER)
-                )
+                handler.addFilter(_is_for_console)
         return logger
 
 
+def _is_for_console(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING or not record.pathname.startswith(_MMENGINE_FOLDER)
+
+
 def unique_experiment_name() -> str:
-    """Two Runners of one name, made in the same second, would share a logger and a visualizer."""
+    """Return a random ``experiment_name``.
+
+    Two Runners of one name, made in the same second, would share a logger and a visualizer.
+    """
     return f"run_{uuid.uuid4().hex[:8]}"
 
 
 def without_disabled(default_hooks: Mapping[str, Any]) -> dict[str, Any]:
-    """The Runner lets ``None`` turn off its own default hooks, and fails an assertion on any other."""
+    """Return a config's ``default_hooks`` without those of this package or the user that are set to ``None``.
+
+    The Runner lets ``None`` turn off its own default hooks, and fails an assertion on any other.
+    """
     its_own = ("runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint")
     return {name: hook for name, hook in default_hooks.items() if hook is not None or name in its_own}
 
 
 def around_training(runner: Runner, context: Callable[[], AbstractContextManager[Any]]) -> None:
-    """Run a Runner's training loop, if it is built, within a context. No hook is called when training fails."""
+    """Make a Runner's training loop, if it is built, run within ``context()``.
+
+    A pair of hooks cannot do this, as none is called when training fails.
+    """
     loop = runner._train_loop
     if isinstance(loop, BaseLoop):
         run = loop.run
@@ -59,7 +72,8 @@ def fast_forward(runner: Runner, epoch: int) -> None:
     Stepping fresh schedules makes them follow a new one.
     """
     loop = runner.train_loop
-    loop._epoch, loop._iter = epoch, epoch * len(loop.dataloader)
+    loop._epoch = epoch
+    loop._iter = epoch * len(loop.dataloader)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected call of `scheduler.step")
         for scheduler in runner.param_schedulers or ():

@@ -13,7 +13,7 @@ _HOMES = {"load_config": "config.files", "prepare_config": "config.preparation",
 
 
 def __getattr__(name: str) -> Any:
-    """Running a checkpoint needs none of the Runner, which is slow to import."""
+    """Import a name when it is first used: running a checkpoint needs none of the Runner, which is slow to import."""
     if name not in _HOMES:
         raise AttributeError(name)
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

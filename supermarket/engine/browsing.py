@@ -15,7 +15,7 @@ from supermarket.registry import SCOPE
 
 
 def draw_batches(config: Config, count: int, folder: Path) -> int:
-    """Draw the first ``count`` training batches, and return how many there were."""
+    """Draw a config's first ``count`` training batches as ``folder/batch_N.jpg``, and return how many there were."""
     config = prepare_config(config)
     config.train_dataloader.update(num_workers=0, persistent_workers=False, pin_memory=False)
     config.train_dataloader.dataset.cache = "none"

@@ -1,56 +1,86 @@
 """Validation during training, by the same scoring as ``test``."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from mmengine.dist import broadcast_object_list, gather_object, is_main_process
 from mmengine.evaluator import BaseMetric
+from typing_extensions import override
 
 from supermarket.evaluation.detection import DetectionReport
 from supermarket.evaluation.segmentation import SegmentationReport, pixel_confusion
+from supermarket.formats.records import Record
 from supermarket.registry import METRICS
 from supermarket.runtime import Detections
 
 _REPORTED = ("mAP", "mAP50", "precision", "recall", "F1", "conf")
 
 
-class _GatheredMetric(BaseMetric):
+class BuiltInMetric(BaseMetric):
+    """The base of the metrics that the ``test`` command gives too. Their names have no prefix."""
+
     default_prefix = ""
 
-    def evaluate(self, size: int) -> dict[str, float]:
-        # BaseMetric's own gathering needs every process to have seen equally many photos.
-        shares = gather_object(self.results)
-        metrics = [self.compute_metrics([result for share in shares for result in share]) if is_main_process() else {}]
-        broadcast_object_list(metrics)
-        self.results.clear()
-        return metrics[0]
+    def __init__(self, collect_device: str = "gpu", **kwargs: Any) -> None:
+        # "gpu" gathers through the process group, on a CPU too. "cpu" needs a folder that all machines share.
+        super().__init__(collect_device, **kwargs)
+
+
+@dataclass(frozen=True)
+class _ScoredPhoto:
+    img_id: int
+    record: Record
+    found: Detections
 
 
 @METRICS.register_module()
-class DetectionMetric(_GatheredMetric):
+class DetectionMetric(BuiltInMetric):
+    """Gives mAP and mAP50, and the precision, recall and ``conf`` of the best F1, as fractions of 1.
+
+    mmdet's ``CocoMetric`` counts at most 100 boxes of a class in a photo for its mAP, which a shelf exceeds. It also
+    chooses no confidence.
+    """
+
+    @override
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
-            boxes, scores, labels = (sample["pred_instances"][key].numpy() for key in ("bboxes", "scores", "labels"))
-            self.results.append((sample["img_id"], sample["record"], Detections(boxes, scores, labels, ())))
+            instances = sample["pred_instances"]
+            found = Detections(
+                instances["bboxes"].numpy(), instances["scores"].numpy(), instances["labels"].numpy(), ()
+            )
+            self.results.append(_ScoredPhoto(sample["img_id"], sample["record"], found))
 
-    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        _, records, found = zip(*sorted(results, key=lambda result: result[0]), strict=True)
+    @override
+    def compute_metrics(self, results: list[_ScoredPhoto]) -> dict[str, float]:
+        photos = sorted(results, key=lambda photo: photo.img_id)
+        records = [photo.record for photo in photos]
+        found = [photo.found for photo in photos]
         metrics = DetectionReport.of(records, found, self.dataset_meta["classes"]).to_dict()
         return {name: metrics[name] for name in _REPORTED}
 
 
 @METRICS.register_module()
-class SegmentationMetric(_GatheredMetric):
-    """mIoU, mDice and each class's ``IoU_NAME``, as fractions of 1."""
+class SegmentationMetric(BuiltInMetric):
+    """Gives mIoU, mDice and each class's ``IoU_NAME``, as fractions of 1.
 
+    mmseg's ``IoUMetric`` gives rounded percentages, and only prints those of the classes.
+    """
+
+    @override
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
-            masks = (sample[key]["data"].cpu().numpy() for key in ("gt_sem_seg", "pred_sem_seg"))
-            confusion = pixel_confusion(next(masks), next(masks), len(self.dataset_meta["classes"]))
-            self.results[:] = [sum(self.results, confusion)]
+            labelled = sample["gt_sem_seg"]["data"].cpu().numpy()
+            predicted = sample["pred_sem_seg"]["data"].cpu().numpy()
+            confusion = pixel_confusion(labelled, predicted, len(self.dataset_meta["classes"]))
+            # One running sum, so that memory does not grow with the photos.
+            if self.results:
+                self.results[0] += confusion
+            else:
+                self.results.append(confusion)
 
-    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+    @override
+    def compute_metrics(self, results: list[np.ndarray]) -> dict[str, float]:
         metrics = SegmentationReport(self.dataset_meta["classes"], np.sum(results, axis=0)).to_dict()
         per_class = {f"IoU_{name}": scores["IoU"] for name, scores in metrics["per_class"].items()}
         return {"mIoU": metrics["mIoU"], "mDice": metrics["mDice"], **per_class}

@@ -15,24 +15,34 @@ from supermarket.output import claim, new_earlier_run
 from supermarket.support.files import guard_of
 from supermarket.tracking.run_record import RUN_RECORD
 
-BEST, LAST = "best.pth", "last.pth"
-METRICS, HISTORY, LOG, PLOTS = "metrics.json", "history.csv", "train.log", "plots"
-RESOLVED_CONFIG, OPTIONS = "resolved_config.py", "options.json"
-COMBINED_DATA, NEW_PRODUCTS = "combined_data", "new_products.json"
+BEST = "best.pth"
+LAST = "last.pth"
+METRICS = "metrics.json"
+HISTORY = "history.csv"
+LOG = "train.log"
+PLOTS = "plots"
+RESOLVED_CONFIG = "resolved_config.py"
+OPTIONS = "options.json"
+COMBINED_DATA = "combined_data"
+NEW_PRODUCTS = "new_products.json"
 # `last.pth` moves first: after a kill part-way, `--resume` must not carry on a run whose other files have gone.
 RUN_FILES = (LAST, RUN_RECORD, NEW_PRODUCTS, METRICS, HISTORY, LOG, PLOTS, RESOLVED_CONFIG, OPTIONS, BEST)
 
 
 def work_dir_of(config: Config) -> Path:
-    return absolute(str(config.get("work_dir") or Path("work_dirs", Path(config.filename or "run").stem)))
+    """Return a config's ``work_dir`` as an absolute path, by default ``work_dirs/CONFIG_NAME``."""
+    default = Path("work_dirs", Path(config.filename or "run").stem)
+    return absolute(str(config.get("work_dir") or default))
 
 
 def set_earlier_run_aside(work_dir: Path) -> Path | None:
-    """Move an earlier run's files into a new ``earlier_runs/N``, and return that folder."""
-    return move_aside(work_dir) if any((work_dir / name).exists() for name in (BEST, LAST)) else None
+    """Move an earlier run's files into a new ``earlier_runs/N``, and return that folder, or else ``None``."""
+    has_checkpoint = (work_dir / BEST).exists() or (work_dir / LAST).exists()
+    return move_aside(work_dir) if has_checkpoint else None
 
 
 def move_aside(work_dir: Path, more: Sequence[Path] = ()) -> Path:
+    """Move a run's files, and ``more`` paths of its work dir, into a new ``earlier_runs/N``. Returns that folder."""
     folder = new_earlier_run(work_dir)
     for path in [*(work_dir / name for name in RUN_FILES), *more]:
         if path.exists():
@@ -43,7 +53,7 @@ def move_aside(work_dir: Path, more: Sequence[Path] = ()) -> Path:
 
 
 def saved_options(work_dir: Path) -> dict[str, Any]:
-    """The command-line settings that the run in ``work_dir`` was started with."""
+    """Return the options that the run in ``work_dir`` was started with, by dotted key, if there is a run."""
     path = work_dir / OPTIONS
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}

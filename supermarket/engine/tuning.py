@@ -7,6 +7,7 @@ import math
 import shlex
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 from pprint import pformat
 from typing import Any
@@ -16,10 +17,10 @@ import optuna
 from mmengine.config import Config
 from optuna.distributions import FloatDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from supermarket.engine.config.files import load_config, merge_options
-from supermarket.engine.hooks.course import DivergedError
+from supermarket.engine.hooks.stopping import DivergedError
 from supermarket.engine.run_folder import LAST, METRICS
 from supermarket.engine.tasks import training_task_of
 from supermarket.engine.training import plain_options, train
@@ -29,18 +30,42 @@ from supermarket.formats.fingerprint import fingerprint_of
 from supermarket.formats.paths import absolute
 from supermarket.output import claim
 from supermarket.support.files import remove, replacing, sha256_of
-from supermarket.support.messages import show_messages
+from supermarket.support.messages import showing_messages
 
 logger = logging.getLogger(__name__)
-WINNER, TRIALS = "best_config.py", "trials.csv"
-_STUDY, _RUNS = "study.log", "trials"
-_GENERATION = 6
+WINNER = "best_config.py"
+TRIALS = "trials.csv"
+_STUDY = "study.log"
+_RUNS = "trials"
+_TRIALS_PER_GENERATION = 6
 
 
+@dataclass(frozen=True)
+class _Hyperparameter:
+    """A number that the search varies: its ``key`` for ``merge_options``, and the config's own ``value``."""
+
+    key: str
+    value: float
+    spread: float
+    max_value: float = math.inf
+
+    def value_at(self, position: float) -> float:
+        """The value at a position from -1 to 1, to four digits. At 0, where the search starts, it is the config's."""
+        value = min(self.value * self.spread**position, self.max_value)
+        return float(f"{value:.4g}")
+
+
+_Space = Mapping[str, _Hyperparameter]
+
+
+@showing_messages()
 def tune(config_name: str | Path, options: Mapping[str, Any] | None = None, trials: int = 30) -> Path:
-    """Train until there are ``trials`` trials, the config itself first, and return the winner's config."""
-    show_messages()
-    base, options = load_config(config_name), plain_options(options or {})
+    """Train until there are ``trials`` trials, the config itself first, and return the path of the winner's config.
+
+    ``options`` are as for ``train``. A search that lies in their ``work_dir`` carries on.
+    """
+    base = load_config(config_name)
+    options = plain_options(options or {})
     folder = absolute(options.pop("work_dir", None) or Path("work_dirs", f"tune_{Path(base.filename).stem}"))
     machine = {"device": options.pop("device")} if "device" in options else {}
     config = deepcopy(base)
@@ -60,60 +85,74 @@ def tune(config_name: str | Path, options: Mapping[str, Any] | None = None, tria
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # Cut short; its training resumes.
             study.tell(trial.number, state=TrialState.FAIL)
             study.enqueue_trial(trial.params)
-        while (done := len(study.get_trials(states=[TrialState.COMPLETE]))) < trials:
+        for done in range(len(_finished_trials(study)), trials):
             # A sampler's seed is not stored, and the same one would repeat the trials after a restart.
-            study.sampler = optuna.samplers.CmaEsSampler(seed=(config.seed + done) % 2**32, popsize=_GENERATION)
+            seed = (config.seed + done) % 2**32
+            study.sampler = optuna.samplers.CmaEsSampler(seed=seed, popsize=_TRIALS_PER_GENERATION)
             running = study.ask({name: FloatDistribution(-1, 1) for name in space})
-            values = _values(space, running.params)
-            logger.info(
-                "Trial %d of %d: %s.", done + 1, trials, ", ".join(f"{name} {value}" for name, value in values.items())
-            )
-            changes = options | machine | {space[name]["key"]: value for name, value in values.items()}
+            shown = ", ".join(f"{name} {value}" for name, value in _values(space, running.params).items())
+            logger.info("Trial %d of %d: %s.", done + 1, trials, shown)
+            changes = options | machine | _options_at(space, running.params)
             study.tell(running, _score(base, changes, folder / _RUNS / str(done + 1)))
             _write_results(study, base, options, space, folder)
         _write_results(study, base, options, space, folder)
     logger.info(
         "The best trial scores %.4f, and the config itself %.4f. Next:\n  supermarket train %s",
-        *(study.best_value, study.get_trials(states=[TrialState.COMPLETE])[0].value, shlex.quote(str(folder / WINNER))),
+        study.best_value,
+        _finished_trials(study)[0].value,
+        shlex.quote(str(folder / WINNER)),
     )
     return folder / WINNER
 
 
-def _space_of(config: Config) -> dict[str, dict[str, Any]]:
-    """Each entry of ``search`` with the config's own ``value``, and a ``key`` that ``merge_options`` takes."""
+def _finished_trials(study: optuna.Study) -> list[FrozenTrial]:
+    return study.get_trials(states=[TrialState.COMPLETE])
+
+
+def _space_of(config: Config) -> _Space:
     preset = config.augmentation or config.schedules["full" if config.data else "demo"].augmentation
+    settings = config.to_dict()
     space = {}
-    for name, entry in config.to_dict()["search"].items():
+    for name, entry in settings["search"].items():
         if entry is None:
             continue
-        value, path = config.to_dict(), list[str]()
         try:
-            for step in entry["key"].replace("augmentations.", f"augmentations.{preset}.").split("."):
-                index = [part["type"] for part in value].index(step) if isinstance(value, list) else step
-                value, path = value[index], [*path, str(index)]
-            if not (value > 0 and entry["spread"] > 1):
-                raise ValueError
+            key, value = _look_up(settings, entry["key"].replace("augmentations.", f"augmentations.{preset}."))
+            space[name] = _Hyperparameter(**{**entry, "key": key, "value": value})
+            is_sound = value > 0 and entry["spread"] > 1
         except (LookupError, TypeError, ValueError):
+            is_sound = False
+        if not is_sound:
             raise UserError(
-                f"search.{name} needs a spread above 1, and the key of a number above 0 in the config. "
-                f"To leave it out, set search.{name}=None."
-            ) from None
-        space[name] = {**entry, "key": ".".join(path), "value": value}
+                f"search.{name} needs a spread above 1 and the key of a number above 0 in the config, and may have a "
+                f"max_value. To leave it out, set search.{name}=None."
+            )
     return space
 
 
-def _values(space: Mapping[str, Any], genes: Mapping[str, float]) -> dict[str, float]:
-    """A gene of 0, where the search starts, is the config's own value."""
-    return {
-        name: float(f"{min(entry['value'] * entry['spread'] ** genes[name], entry.get('most', math.inf)):.4g}")
-        for name, entry in space.items()
-    }
+def _look_up(settings: Any, key: str) -> tuple[str, Any]:
+    """Find a dotted key that names the parts of a list by their types. Returns it with indices, and its value."""
+    steps = []
+    for name in key.split("."):
+        step = [part["type"] for part in settings].index(name) if isinstance(settings, list) else name
+        settings = settings[step]
+        steps.append(str(step))
+    return ".".join(steps), settings
+
+
+def _values(space: _Space, positions: Mapping[str, float]) -> dict[str, float]:
+    return {name: parameter.value_at(positions[name]) for name, parameter in space.items()}
+
+
+def _options_at(space: _Space, positions: Mapping[str, float]) -> dict[str, float]:
+    return {space[name].key: value for name, value in _values(space, positions).items()}
 
 
 def _study_in(folder: Path, config: Config) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     files = [fingerprint_of(Dataset(str(config[key]))) for key in ("data", "replay") if config.get(key)]
-    files += [sha256_of(absolute(config.weights))] if config.weights else []
+    if config.weights:
+        files.append(sha256_of(absolute(config.weights)))
     setting = joblib.hash([pformat(config.to_dict()), files])
     storage = JournalStorage(JournalFileBackend(str(folder / _STUDY)))
     study = optuna.create_study(storage=storage, study_name="tune", direction="maximize", load_if_exists=True)
@@ -128,10 +167,8 @@ def _study_in(folder: Path, config: Config) -> optuna.Study:
 def _score(config: Config, options: Mapping[str, Any], work_dir: Path) -> float:
     if not (work_dir / METRICS).exists():
         try:
-            train(
-                deepcopy(config),
-                {**options, "work_dir": work_dir, "resume": True, "default_hooks.tracking.mlflow": False},
-            )
+            own_options = {"work_dir": work_dir, "resume": True, "default_hooks.tracking.mlflow": False}
+            train(deepcopy(config), {**options, **own_options})
         except DivergedError:
             logger.info("This trial diverged, and scores 0.")
             return 0.0
@@ -140,26 +177,25 @@ def _score(config: Config, options: Mapping[str, Any], work_dir: Path) -> float:
     return metrics[training_task_of(config.model).task.metric]
 
 
-def _write_results(
-    study: optuna.Study, base: Config, options: Mapping[str, Any], space: Mapping[str, Any], folder: Path
-) -> None:
+def _write_results(study: optuna.Study, base: Config, options: Mapping[str, Any], space: _Space, folder: Path) -> None:
     with replacing(folder / TRIALS) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(["trial", "score", *space])
-        for number, trial in enumerate(study.get_trials(states=[TrialState.COMPLETE]), 1):
+        for number, trial in enumerate(_finished_trials(study), 1):
             table.writerow([number, trial.value, *_values(space, trial.params).values()])
     winner = deepcopy(base)
-    merge_options(
-        winner, {**options, **{space[name]["key"]: value for name, value in _values(space, study.best_params).items()}}
-    )
+    merge_options(winner, {**options, **_options_at(space, study.best_params)})
     settings = {"_base_": str(absolute(base.filename)), **_changes(base.to_dict(), winner.to_dict())}
     with replacing(folder / WINNER) as scratch:
         scratch.write_text("".join(f"{key} = {pformat(value)}\n" for key, value in settings.items()), encoding="utf-8")
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: _changes(old[key], value) if isinstance(value, dict) and isinstance(old.get(key), dict) else value
-        for key, value in new.items()
-        if key not in old or value != old[key]
-    }
+    """The entries of ``new`` that differ from ``old``, at any depth."""
+    changes = {}
+    for key, value in new.items():
+        if key in old and value == old[key]:
+            continue
+        is_nested = isinstance(value, dict) and isinstance(old.get(key), dict)
+        changes[key] = _changes(old[key], value) if is_nested else value
+    return changes

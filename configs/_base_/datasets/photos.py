@@ -16,4 +16,6 @@ val_dataloader = dict(
     sampler=dict(type="DefaultSampler", shuffle=False, round_up=False),
     batch_sampler=dict(type="SameShapeBatchSampler"),
 )
+# For `Runner.test`. Whatever is None or left out here is as in `val_dataloader`.
+test_dataloader = dict(dataset=dict(path=None, split=None, img_size=None))
 del _dataset, _loader

@@ -10,5 +10,5 @@ default_hooks = dict(anchors=dict(type="AutoAnchorHook", min_recall=0.98), check
 search = dict(
     box_weight=dict(key="model.bbox_head.loss_bbox.loss_weight", spread=8),
     class_weight=dict(key="model.bbox_head.loss_cls.loss_weight", spread=8),
-    mosaic=dict(key="augmentations.Mosaic.prob", spread=4, most=1),
+    mosaic=dict(key="augmentations.Mosaic.prob", spread=4, max_value=1),
 )

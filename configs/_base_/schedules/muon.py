@@ -7,12 +7,13 @@ optim_wrapper = dict(
 )
 param_scheduler = dict(type="WarmupDecayLR", by_epoch=False, warmup=0.03, hold=0.3, final=0.01)
 
-# What `tune` varies: each number by up to a factor of `spread` either way. Set an entry to None to leave it out.
+# What `tune` varies: each number by up to a factor of `spread` either way, but not above its `max_value`.
+# Set an entry to None to leave it out.
 search = dict(
     lr=dict(key="optim_wrapper.optimizer.lr", spread=8),
     weight_decay=dict(key="optim_wrapper.optimizer.weight_decay", spread=8),
-    zoom=dict(key="augmentations.RandomAffine.scale", spread=4, most=0.9),
-    brightness=dict(key="augmentations.RandomHSV.value", spread=4, most=0.9),
+    zoom=dict(key="augmentations.RandomAffine.scale", spread=4, max_value=0.9),
+    brightness=dict(key="augmentations.RandomHSV.value", spread=4, max_value=0.9),
 )
 
 default_hooks = dict(
@@ -25,6 +26,7 @@ default_hooks = dict(
     finite_loss=dict(type="FiniteLossHook"),
     checkpoint=dict(type="SafeCheckpointHook"),
     report=dict(type="ReportHook"),
+    pictures=dict(type="PicturesHook", photos=4),  # only for the back ends of a `visualizer`
     run_folder=dict(type="RunFolderHook"),
     tracking=dict(type="TrackingHook", mlflow=True),
     logger=dict(type="LoggerHook", interval=50),

@@ -69,10 +69,25 @@ def fill(config: Config, key: str, value: Any) -> Any:
 def fill_nested(config: Config, setting: str, value: Any) -> Any:
     """Hand a setting's value to its nested keys, and return it. The first key, if the config sets it, decides."""
     first_key, *other_keys = NESTED_KEYS[setting]
-    decided = value = fill(config, first_key, value)
+    decided = fill(config, first_key, value)
     for key in other_keys:
-        value = fill(config, key, value)
+        fill(config, key, decided)
     return decided
+
+
+def fill_from(config: Config, key: str, defaults: Mapping[str, Any]) -> None:
+    """``fill`` each entry of the dict at the dotted ``key``, at any depth, from ``defaults``. Adds missing ones."""
+    if _value_at(config, key) in (None, _MISSING):
+        _set(config, key, {})
+    part = _value_at(config, key)
+    if part.get("type") not in (None, defaults.get("type")):
+        return  # Another type takes other arguments.
+    for name, value in defaults.items():
+        if isinstance(value, Mapping):
+            fill_from(config, f"{key}.{name}", value)
+        else:
+            part.setdefault(name, None)
+            fill(config, f"{key}.{name}", value)
 
 
 def _value_at(config: Config, key: str) -> Any:

@@ -37,7 +37,10 @@ def machine_for(device_name: str | int, precision: str) -> Machine:
 
 
 def choose_device(name: str | int) -> torch.device:
-    """``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``N``. Under torchrun, each process takes its own GPU."""
+    """Return the device named ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``N``. Raises a ``UserError`` if it is absent.
+
+    Under torchrun, each process takes its own GPU.
+    """
     text = str(name).strip().lower()
     if text == "cpu" or (text == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
@@ -48,7 +51,10 @@ def choose_device(name: str | int) -> torch.device:
 
 
 def use_mixed_precision(precision: str, device: torch.device) -> bool:
-    """``auto`` is mixed on a GPU and on CPUs with bfloat16 instructions; emulated bfloat16 is slower than float32."""
+    """Return whether a config's ``precision`` means mixed precision on ``device``.
+
+    ``auto`` does on a GPU and on CPUs with bfloat16 instructions. Emulated bfloat16 is slower than float32.
+    """
     if precision not in PRECISIONS:
         raise UserError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
     if precision == "auto":
@@ -57,7 +63,7 @@ def use_mixed_precision(precision: str, device: torch.device) -> bool:
 
 
 def share_cores(device: torch.device) -> tuple[int, int]:
-    """This process's compute threads and loader workers. Together they never exceed its cores.
+    """Return this process's numbers of compute threads and of loader workers, which together fit its cores.
 
     OpenMP threads spin while they wait, so a worker that takes one's core stalls them all.
     """
@@ -65,4 +71,6 @@ def share_cores(device: torch.device) -> tuple[int, int]:
     workers = min(8, cores - 1) if device.type == "cuda" else min(8, cores // 6)
     threads = cores - workers
     # torchrun sets OMP_NUM_THREADS to 1 for safety; anyone else who sets it means it.
-    return threads if "LOCAL_WORLD_SIZE" in os.environ else min(threads, torch.get_num_threads()), workers
+    if "LOCAL_WORLD_SIZE" not in os.environ:
+        threads = min(threads, torch.get_num_threads())
+    return threads, workers

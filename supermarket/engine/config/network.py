@@ -34,7 +34,8 @@ def _follow(config: Config, file: StartingFile) -> list[str]:
     notes = []
 
     stated = config.model.to_dict()
-    config.model = adapted = task.follow_weights(stated, source, file.path)
+    adapted = task.follow_weights(stated, source, file.path)
+    config.model = adapted
     if source.get("pruned_widths") and source["pruned_widths"] != stated.get("pruned_widths"):
         config.model = _with_layers_of(source, config.model)
         notes.append(f"{file.path} is pruned, so the model follows the file's layers.")

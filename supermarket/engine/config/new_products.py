@@ -52,7 +52,8 @@ def combine_with_old_data(config: Config, start: Start, work_dir: Path) -> Combi
         written[:] = combine(predictor, str(config.data), config.replay, scored_on, work_dir / COMBINED_DATA)
     broadcast_object_list(written)
     path, new_photos = written
-    return CombinedData(path, new_photos, bool(config.replay) or _shows_old_products(path, len(old.class_names)))
+    shows_old_products = bool(config.replay) or _shows_old_products(path, len(old.class_names))
+    return CombinedData(path, new_photos, shows_old_products)
 
 
 def new_product_settings(config: Config, old_model: StartingFile, combined: CombinedData) -> dict[str, Any]:

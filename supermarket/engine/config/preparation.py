@@ -18,9 +18,15 @@ def prepare_config(config: Config) -> Config:
     """Return a complete copy of ``config`` for ``Runner.from_cfg``, and set this process's device and threads.
 
     It calls ``set_up_process``, ``gather_facts`` and ``resolve_config``. The process comes first because under torchrun
-    only one process writes generated data, and the others wait for it.
+    only one process writes generated data, and the others wait for it. From here on the package's messages are printed,
+    as they tell of the Runner's progress.
     """
     show_messages()
+    return prepared_config(config)
+
+
+def prepared_config(config: Config) -> Config:
+    """Do all that ``prepare_config`` does, but leave the printing of messages to the caller."""
     config = adopted(config)
     require_training_config(config)
     set_up_process(config)

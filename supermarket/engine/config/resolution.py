@@ -8,7 +8,7 @@ from mmengine.config import Config
 from supermarket.compat.cpu_training import ddp_settings
 from supermarket.compat.runner import without_disabled
 from supermarket.engine.config.facts import RunFacts
-from supermarket.engine.config.filling import DATASETS, fill, fill_nested, stated_config
+from supermarket.engine.config.filling import DATASETS, fill, fill_from, fill_nested, stated_config
 from supermarket.engine.config.hardware import Machine
 from supermarket.engine.config.network import resolve_network
 from supermarket.engine.config.new_products import new_product_settings
@@ -30,13 +30,17 @@ def resolve_config(config: Config, facts: RunFacts) -> Config:
     config = stated_config(config)
     config.work_dir = str(facts.work_dir)
     config.default_hooks = without_disabled(config.default_hooks)
+    config.default_hooks.run_state = {"type": "RunStateHook"}
     config.notes = []
     fill(config, "experiment_name", facts.experiment_name)
+    if config.get("visualizer") is not None:
+        config.visualizer.setdefault("type", "Visualizer")
 
     _resolve_start(config, facts)
     _resolve_machine(config, facts.machine)
     _resolve_schedule(config, config.schedules.demo if facts.is_demo else config.schedules.full, facts.machine)
     _resolve_data(config, facts)
+    _resolve_testing(config)
     if config.get("algorithm"):
         config.model = {**config.algorithm, "architecture": config.model}
     return config
@@ -48,6 +52,7 @@ def _resolve_start(config: Config, facts: RunFacts) -> None:
     config.pop("resume", None)
     config.pop("load_from", None)
     config.weights = start.weights
+    config.loaded_from = start.load_from
     config.resume_from = start.resume_from
 
     if start.old_model and facts.combined:
@@ -61,9 +66,8 @@ def _resolve_machine(config: Config, machine: Machine) -> None:
     config.launcher = "pytorch" if machine.is_distributed else "none"
     if machine.is_distributed:
         fill(config, "model_wrapper_cfg", ddp_settings(machine.device))
-    fill(
-        config, "optim_wrapper.type", _MIXED_OPTIM_WRAPPERS[machine.device.type] if machine.is_mixed else "OptimWrapper"
-    )
+    optim_wrapper = _MIXED_OPTIM_WRAPPERS[machine.device.type] if machine.is_mixed else "OptimWrapper"
+    fill(config, "optim_wrapper.type", optim_wrapper)
     fill(config, "val_cfg.fp16", machine.is_mixed)
     for loader in ("train_dataloader", "val_dataloader"):
         workers = fill(config, f"{loader}.num_workers", machine.workers)
@@ -109,3 +113,26 @@ def _resolve_data(config: Config, facts: RunFacts) -> None:
             f"The config sets num_classes to {class_count}, but {facts.data} gives {len(names)} classes. "
             "Leave it out to follow the data, or list the classes to train in class_names."
         )
+
+
+def _resolve_testing(config: Config) -> None:
+    """Let ``Runner.val`` and ``Runner.test`` score checkpoints. What testing leaves unsaid is as in validation."""
+    if config.get("val_cfg") is not None:
+        _replace_plain_loop(config.val_cfg, "ValLoop", "CheckpointValLoop")
+    if config.get("val_dataloader") is not None:
+        defaults = config.val_dataloader.to_dict()
+        if "cache" in defaults["dataset"]:
+            defaults["dataset"]["cache"] = "none"  # A test reads each photo once.
+        fill_from(config, "test_dataloader", defaults)
+        config.setdefault("test_evaluator", None)
+        fill(config, "test_evaluator", config.val_evaluator)
+    if config.get("test_evaluator") is None:
+        config.test_dataloader = None  # The Runner takes all of a loop's parts, or none.
+        return
+    config.test_cfg = config.get("test_cfg") or {}
+    _replace_plain_loop(config.test_cfg, "TestLoop", "CheckpointTestLoop")
+
+
+def _replace_plain_loop(loop: dict[str, Any], plain_type: str, own_type: str) -> None:
+    if loop.get("type", plain_type) == plain_type:
+        loop["type"] = own_type

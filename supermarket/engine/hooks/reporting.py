@@ -13,12 +13,14 @@ from typing import Any
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from typing_extensions import override
 
 from supermarket.compat.runner import around_training
 from supermarket.datasets.preview import batch_picture
 from supermarket.engine import run_folder
 from supermarket.engine.checkpoints.loading import read_checkpoint
-from supermarket.engine.hooks.access import class_names_of, network_of
+from supermarket.engine.hooks.run_state import is_training
+from supermarket.engine.hooks.runner_parts import class_names_of, device_of, network_of
 from supermarket.engine.inference import checkpoint_predictor
 from supermarket.evaluation.plots import plot_history, save_picture
 from supermarket.evaluation.scoring import score
@@ -34,7 +36,10 @@ _SECONDS_BETWEEN_PLOTS = 120
 
 @HOOKS.register_module()
 class RunFolderHook(Hook):
-    """Readies the work dir once all else is in place, and ends the run by scoring ``best.pth`` as ``test`` would."""
+    """Readies the work dir once all else is in place: it sets an earlier run aside, and writes the settings and log.
+
+    With ``score``, it ends the run by scoring ``best.pth`` as ``test`` would, into ``metrics.json`` and ``plots``.
+    """
 
     priority = "LOWEST"
 
@@ -42,32 +47,34 @@ class RunFolderHook(Hook):
         self.score = score
 
     def before_run(self, runner: Runner) -> None:
-        """``train`` holds the work dir already. A Runner that was built directly does not."""
+        """Lock the work dir while the Runner trains. ``train`` has done so, but a program's own Runner has not."""
         data = [runner.cfg.get("data"), runner.cfg.get("replay")]
         around_training(runner, partial(run_folder.holding_work_dir, Path(runner.work_dir), "train", data=data))
 
+    @override
     @master_only
     def before_train(self, runner: Runner) -> None:
         work_dir = Path(runner.work_dir)
         options = dict(runner.cfg.get("options", ()))
-        earlier = None if runner.cfg.get("resume_from") else run_folder.set_earlier_run_aside(work_dir)
-        if earlier:
-            logger.info("The earlier run's files are now in %s.", earlier)
-            weights = Path(runner.cfg.get("weights") or "")
-            if weights.parent == work_dir and not weights.exists():
-                runner.cfg.weights = options["weights"] = str(earlier / weights.name)
         if not runner.cfg.get("resume_from"):
+            if earlier := run_folder.set_earlier_run_aside(work_dir):
+                logger.info("The earlier run's files are now in %s.", earlier)
+                weights = Path(runner.cfg.get("weights") or "")
+                if weights.parent == work_dir and not weights.exists():  # They have moved with that run.
+                    runner.cfg.weights = options["weights"] = str(earlier / weights.name)
             remove(work_dir / RUN_RECORD)  # Of a run that finished no epoch.
         write_json(work_dir / run_folder.OPTIONS, options)
         with replacing(work_dir / run_folder.RESOLVED_CONFIG) as scratch:
             scratch.write_text(runner.cfg.pretty_text, encoding="utf-8")
         write_log_to(work_dir / run_folder.LOG)
 
+    @override
     @master_only
     def after_train(self, runner: Runner) -> None:
         if self.score:
             self._score(runner)
 
+    @override
     def after_run(self, runner: Runner) -> None:
         end_log()
 
@@ -76,9 +83,14 @@ class RunFolderHook(Hook):
         best = work_dir / run_folder.BEST
         if runner.val_loop is not None and best.exists():
             dataset = runner.cfg.val_dataloader.dataset
-            device = str(next(runner.model.parameters()).device)
-            files = (work_dir / run_folder.METRICS, work_dir / run_folder.PLOTS)
-            metrics = score(checkpoint_predictor(best, device), *files, dataset.path, dataset.split, ends_training=True)
+            metrics = score(
+                checkpoint_predictor(best, device_of(runner)),
+                work_dir / run_folder.METRICS,
+                work_dir / run_folder.PLOTS,
+                dataset.path,
+                dataset.split,
+                ends_training=True,
+            )
             if "conf" in metrics:
                 replace(read_checkpoint(best), conf=metrics["conf"]).save(best)
         logger.info(
@@ -90,25 +102,33 @@ class RunFolderHook(Hook):
 
 @HOOKS.register_module()
 class ReportHook(Hook):
-    """A progress bar, a line per epoch, ``history.csv``, curves, and a picture of a batch with and without mosaic."""
+    """Shows a progress bar and a line for each epoch, and writes ``history.csv`` and the pictures of the training.
+
+    The pictures are the curves, and a batch with and without mosaic.
+    """
 
     priority = "LOW"
 
     def __init__(self) -> None:
         self.history: list[dict[str, float]] = []
         self._plotted_at = time.monotonic()
-        self._drawn: set[bool] = set()
+        self._drawn: set[bool] = set()  # Whether each batch that was drawn had mixed photos.
         self._reported = True
 
+    @override
     @master_only
     def before_train(self, runner: Runner) -> None:
         loader = runner.train_dataloader
         logger.info(
             "Training %.2f million parameters on %d classes: %d epochs at %d px, %d steps an epoch.",
             sum(parameter.numel() for parameter in network_of(runner).parameters()) / 1e6,
-            *(len(class_names_of(runner)), runner.max_epochs, loader.dataset.img_size, len(loader)),
+            len(class_names_of(runner)),
+            runner.max_epochs,
+            loader.dataset.img_size,
+            len(loader),
         )
 
+    @override
     @master_only
     def before_train_epoch(self, runner: Runner) -> None:
         self._report(runner)  # An epoch that had no validation.
@@ -116,6 +136,7 @@ class ReportHook(Hook):
         self._losses: dict[str, list[float]] = defaultdict(list)
         self._progress = Progress(f"Epoch {runner.epoch + 1}/{runner.max_epochs}", len(runner.train_dataloader))
 
+    @override
     @master_only
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         for name, value in outputs.items():
@@ -125,24 +146,25 @@ class ReportHook(Hook):
         if mixing not in self._drawn:
             self._drawn.add(mixing)
             name = "batch.jpg" if mixing else "batch_last_epochs.jpg"
-            save_picture(
-                Path(runner.work_dir, run_folder.PLOTS, name), batch_picture(data_batch, class_names_of(runner))
-            )
+            picture = batch_picture(data_batch, class_names_of(runner))
+            save_picture(Path(runner.work_dir, run_folder.PLOTS, name), picture)
 
+    @override
     @master_only
     def after_train_epoch(self, runner: Runner) -> None:
         self._progress.close()
-        self.history.append(
-            {"epoch": runner.epoch + 1, **{name: sum(values) / len(values) for name, values in self._losses.items()}}
-        )
+        mean_losses = {name: sum(values) / len(values) for name, values in self._losses.items()}
+        self.history.append({"epoch": runner.epoch + 1, **mean_losses})
         self._reported = False
 
+    @override
     @master_only
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
-        if not self._reported:
+        if is_training(runner) and not self._reported:
             self.history[-1].update({name: float(value) for name, value in metrics.items()})
             self._report(runner)
 
+    @override
     @master_only
     def after_train(self, runner: Runner) -> None:
         self._report(runner)
@@ -159,22 +181,25 @@ class ReportHook(Hook):
         logger.info(
             "Epoch %d/%d  %s  %.1f s", epoch["epoch"], runner.max_epochs, shown, time.monotonic() - self._started
         )
-        with (
-            replacing(Path(runner.work_dir, run_folder.HISTORY)) as scratch,
-            scratch.open("w", newline="", encoding="utf-8") as file,
-        ):
-            writer = csv.DictWriter(file, list(dict.fromkeys(name for row in self.history for name in row)))
-            writer.writeheader()
-            writer.writerows(self.history)
+        self._write_history(Path(runner.work_dir, run_folder.HISTORY))
         if time.monotonic() - self._plotted_at > _SECONDS_BETWEEN_PLOTS:
             self._plot(runner)
+
+    def _write_history(self, path: Path) -> None:
+        columns = list(dict.fromkeys(name for row in self.history for name in row))
+        with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, columns)
+            writer.writeheader()
+            writer.writerows(self.history)
 
     def _plot(self, runner: Runner) -> None:
         self._plotted_at = time.monotonic()
         plot_history(self.history, Path(runner.work_dir, run_folder.PLOTS, "curves.png"))
 
+    @override
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         checkpoint["history"] = self.history
 
+    @override
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self.history = checkpoint.get("history", [])

@@ -5,13 +5,14 @@ import logging
 import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from typing_extensions import override
 
 from supermarket.compat.cpu_training import make_gradients_dense
 from supermarket.datasets.detection import scaled_box_sizes
 from supermarket.engine.checkpoints.encoder_weights import load_encoder_weights
 from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.checkpoints.transfer import transfer_weights
-from supermarket.engine.hooks.access import class_names_of, model_config_of, network_of
+from supermarket.engine.hooks.runner_parts import class_names_of, model_config_of, network_of
 from supermarket.engine.tasks import training_task_of
 from supermarket.models import YOLOv5Head
 from supermarket.models.heads.anchors import best_possible_recall, cluster_anchors
@@ -23,10 +24,14 @@ logger = logging.getLogger(__name__)
 
 @HOOKS.register_module()
 class StartingWeightsHook(Hook):
-    """Loads the config's ``weights``, and says what the run starts from."""
+    """Loads the config's ``weights`` or ``encoder_weights``, and says what the run starts from.
+
+    The Runner's own ``load_from`` unpickles its file, and matches a head's rows by position, not by class name.
+    """
 
     priority = "VERY_HIGH"
 
+    @override
     def before_train(self, runner: Runner) -> None:
         if runner.cfg.get("resume_from"):
             return
@@ -44,8 +49,9 @@ class StartingWeightsHook(Hook):
 
 @HOOKS.register_module()
 class DenseGradientHook(Hook):
-    """Speeds up the backward pass on a CPU."""
+    """Speeds up the backward pass on a CPU, by ``make_gradients_dense``."""
 
+    @override
     def before_train(self, runner: Runner) -> None:
         make_gradients_dense(network_of(runner))
 
@@ -59,6 +65,7 @@ class AutoAnchorHook(Hook):
     def __init__(self, min_recall: float = 0.98) -> None:
         self.min_recall = min_recall
 
+    @override
     def before_train(self, runner: Runner) -> None:
         head = network_of(runner).bbox_head
         if runner.cfg.get("resume_from") or not isinstance(head, YOLOv5Head):
@@ -80,6 +87,7 @@ class AutoAnchorHook(Hook):
 class ClassWeightHook(Hook):
     """Gives each loss whose ``class_weight`` is ``"frequency"`` its weights, from the training masks."""
 
+    @override
     def before_train(self, runner: Runner) -> None:
         for loss in network_of(runner).modules():
             if isinstance(loss, PixelLoss) and loss.class_weight == BY_FREQUENCY:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from supermarket.registry import OPTIMIZERS
+
 # The paper's quintic, which takes every singular value to about 1 in five steps.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _STEPS = 5
@@ -15,7 +17,7 @@ _UPDATE_RMS = 0.2
 
 
 def orthogonalised(matrices: Tensor, bfloat16: bool = False) -> Tensor:
-    """A batch of matrices with the same singular vectors and singular values near 1."""
+    """Return ``(batch, rows, columns)`` matrices with the same singular vectors, and singular values near 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT, bfloat16).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
@@ -27,6 +29,7 @@ def orthogonalised(matrices: Tensor, bfloat16: bool = False) -> Tensor:
     return x
 
 
+@OPTIMIZERS.register_module()
 class Muon(torch.optim.AdamW):
     """Groups marked ``orthogonalise`` step along their orthogonalised momentum; the others take AdamW's step.
 
@@ -38,19 +41,22 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Update every parameter that has a gradient. The kernels' gradients are used up."""
         for group in self.param_groups:
             if group.get("orthogonalise"):
                 self._step_kernels(group)
         super().step()
 
     def _step_kernels(self, group: dict[str, Any]) -> None:
-        momentum, by_shape = group["betas"][0], defaultdict(list)
+        momentum = group["betas"][0]
+        by_shape = defaultdict(list)  # Kernels of one shape are orthogonalised as one batch.
         for kernel in group["params"]:
             if kernel.grad is not None:
                 state = self.state[kernel]
                 if not state:
                     state.update(step=torch.zeros(()), exp_avg=torch.zeros_like(kernel))
-                direction = kernel.grad.lerp(state["exp_avg"].lerp_(kernel.grad, 1 - momentum), momentum)
+                state["exp_avg"].lerp_(kernel.grad, 1 - momentum)
+                direction = kernel.grad.lerp(state["exp_avg"], momentum)  # Nesterov's momentum.
                 # With channels last, this view of a kernel as a matrix copies nothing.
                 by_shape[kernel.shape].append((kernel, direction.movedim(1, -1).flatten(1)))
                 kernel.grad = None  # AdamW passes over it.

@@ -1,30 +1,34 @@
-"""The optimizer's parameter groups and the learning-rate schedule."""
+"""Sorting a network's parameters into the optimizer's groups."""
 
-import math
+from collections import defaultdict
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmengine.model import is_model_wrapper
 from mmengine.optim import OptimWrapper
-from mmengine.optim.scheduler.lr_scheduler import LRSchedulerMixin
-from mmengine.optim.scheduler.param_scheduler import _ParamScheduler
 from mmengine.registry import OPTIM_WRAPPERS
 from torch import nn
 
-import supermarket.compat.cpu_training  # noqa: F401
-from supermarket.engine.optim.muon import Muon
-from supermarket.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS, PARAM_SCHEDULERS
+from supermarket.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIMIZERS
 
-OPTIMIZERS.register_module(module=Muon)
+
+class _GroupKey(NamedTuple):
+    lr: float
+    is_kernel: bool
+    orthogonalise: bool
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class GroupedOptimWrapperConstructor:
-    """Decays kernels only, and marks those before the output layer for Muon, which other optimizers ignore.
+    """Builds the optimizer, with one group for all parameters that share their settings.
 
+    Only kernels decay. Those before the output layers are marked for Muon, which other optimizers ignore.
     ``paramwise_cfg["lr_mult"]`` maps the start of a parameter's name, such as ``backbone`` or ``*norm``, to a factor
-    on its rate. mmengine's own constructor makes a group of each parameter, which keeps an optimizer from
-    batching its work.
+    on its rate. The first that matches applies.
+
+    mmengine's ``DefaultOptimWrapperConstructor`` cannot mark kernels, and makes a group of each parameter, which keeps
+    an optimizer from batching its work: in mixed precision, a step of Muon on YOLOv5n then takes 79 ms of CPU time,
+    not 47.
     """
 
     def __init__(self, optim_wrapper_cfg: dict[str, Any], paramwise_cfg: dict[str, Any] | None = None) -> None:
@@ -33,36 +37,32 @@ class GroupedOptimWrapperConstructor:
         self.lr_mult = (paramwise_cfg or {}).get("lr_mult", {})
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
-        groups: dict[tuple[Any, ...], dict[str, Any]] = {}
-        network = model.get_submodule("module") if is_model_wrapper(model) else model
-        architecture: Any = getattr(network, "architecture", network)
-        output_layers = tuple(f"{layer}." for layer in architecture.output_layers())
-        for full_name, parameter in network.named_parameters():
-            name = full_name.removeprefix("architecture.")
-            multiple = next((value for start, value in self.lr_mult.items() if fnmatchcase(name, f"{start}*")), 1.0)
-            is_kernel = parameter.ndim > 1
-            settings = {"lr": self.optimizer["lr"] * multiple, **({} if is_kernel else {"weight_decay": 0.0})}
-            settings["orthogonalise"] = is_kernel and not name.startswith(output_layers)
-            settings["mixed"] = self.wrapper.get("type", "OptimWrapper") != "OptimWrapper"
-            if parameter.requires_grad:
-                groups.setdefault(tuple(settings.items()), {"params": [], **settings})["params"].append(parameter)
-        optimizer = OPTIMIZERS.build({**self.optimizer, "params": list(groups.values())})
+        """Return the wrapped optimizer of a network, which may lie in DDP's wrapper and a compression algorithm."""
+        is_mixed = self.wrapper.get("type", "OptimWrapper") != "OptimWrapper"
+        groups = []
+        for key, parameters in self._parameters_by_group(model).items():
+            group = {"params": parameters, "lr": key.lr, "orthogonalise": key.orthogonalise, "mixed": is_mixed}
+            if not key.is_kernel:
+                group["weight_decay"] = 0.0
+            groups.append(group)
+        optimizer = OPTIMIZERS.build({**self.optimizer, "params": groups})
         return OPTIM_WRAPPERS.build(self.wrapper, default_args={"optimizer": optimizer})
 
+    def _parameters_by_group(self, model: nn.Module) -> dict[_GroupKey, list[nn.Parameter]]:
+        module = model.get_submodule("module") if is_model_wrapper(model) else model
+        network: Any = getattr(module, "architecture", module)
+        output_layers = tuple(f"{layer}." for layer in network.output_layers())
+        parameters = defaultdict(list)
+        for full_name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                name = full_name.removeprefix("architecture.")
+                is_kernel = parameter.ndim > 1
+                orthogonalise = is_kernel and not name.startswith(output_layers)
+                parameters[_GroupKey(self._rate_of(name), is_kernel, orthogonalise)].append(parameter)
+        return parameters
 
-@PARAM_SCHEDULERS.register_module()
-class WarmupDecayLR(LRSchedulerMixin, _ParamScheduler):
-    """Rises over the first ``warmup`` of the run's steps, holds until ``hold``, then falls linearly to ``final``.
-
-    All are fractions, so the schedule follows the number of epochs and photos.
-    """
-
-    def __init__(self, optimizer: OptimWrapper, warmup: float, hold: float, final: float, **kwargs: Any) -> None:
-        self.warmup, self.hold, self.final = warmup, hold, final
-        super().__init__(optimizer, **kwargs)
-
-    def _get_value(self) -> list[float]:
-        steps = self.end - self.begin
-        rising = (self.last_step + 1) / max(1, math.ceil(self.warmup * steps))
-        falling = 1 - (1 - self.final) * (self.last_step / steps - self.hold) / max(1 - self.hold, 1e-9)
-        return [value * min(rising, 1, falling) for value in self.base_values]
+    def _rate_of(self, name: str) -> float:
+        for start, factor in self.lr_mult.items():
+            if fnmatchcase(name, f"{start}*"):
+                return self.optimizer["lr"] * factor
+        return self.optimizer["lr"]
