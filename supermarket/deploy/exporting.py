@@ -40,12 +40,13 @@ from supermarket.runtime.bundles.reference import Reference, input_from
 from supermarket.runtime.predictors.base import check_img_size
 from supermarket.runtime.processing.letterbox import resize
 from supermarket.support.files import sha256_of
-from supermarket.support.messages import show_messages
+from supermarket.support.messages import showing_messages
 
 logger = logging.getLogger(__name__)
 _REFERENCE_WH = (120, 90)
 
 
+@showing_messages()
 def deploy(
     config: str | Path | Config,
     checkpoint: str | Path,
@@ -57,7 +58,6 @@ def deploy(
     ``options`` maps config keys, dotted if nested, to values. Raises a ``UserError``, and leaves ``work_dir`` as it
     was, if the export does not match the checkpoint or loses too much accuracy in INT8.
     """
-    show_messages()
     config = checked_config(config, options or {})
     photos = images_under(absolute(str(config.data))) if config.data else ()
     with bundle_folder(absolute(work_dir), "deploy", "--work-dir", photos):
