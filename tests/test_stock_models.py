@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+import warnings
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -24,6 +25,7 @@ from supermarket.engine import load_config, prepare_config, train
 from supermarket.engine.checkpoints.checkpoint import Checkpoint
 from supermarket.engine.checkpoints.loading import build_network, read_checkpoint
 from supermarket.engine.checkpoints.transfer import transfer_weights
+from supermarket.engine.tuning import tune
 from supermarket.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -237,6 +239,41 @@ def test_a_head_with_one_channel_tells_two_classes_apart_at_its_threshold(tmp_pa
     torch.testing.assert_close(logits[:, 1] - logits[:, 0], probability_over_threshold)
     with pytest.raises(UserError, match="tells two classes apart, but the data gives 3"):
         network_of(config).init_weights()
+
+
+def test_a_part_that_cannot_take_channels_last_features_gets_plain_ones(tmp_path, monkeypatch):
+    from mmseg.models import ResNetV1c
+
+    forward = ResNetV1c.forward
+    monkeypatch.setattr(ResNetV1c, "forward", lambda self, images: forward(self, images.view(-1).view(images.shape)))
+    network = network_of(load_config(config_file(tmp_path, "deeplab"))).eval()
+    inputs = network.data_preprocessor.normalise(torch.zeros(1, 64, 96, 3, dtype=torch.uint8))
+    assert network.encode_decode(inputs).shape == (1, 3, 64, 96)
+
+
+def test_only_a_command_silences_the_libraries_warnings(cli, tmp_path):
+    def warnings_of_both_libraries():
+        with warnings.catch_warnings(record=True) as caught:
+            for name in ("rtmdet", "segformer"):
+                network_of(load_config(config_file(tmp_path, name)), class_count=2)
+        return [str(warning.message) for warning in caught]
+
+    warnings.resetwarnings()
+    warnings.simplefilter("ignore", DeprecationWarning)
+    filters = list(warnings.filters)
+    assert warnings_of_both_libraries() and warnings.filters == filters
+    cli("test", "no such model")
+    assert warnings_of_both_libraries() == []
+
+
+def test_tuning_varies_the_optimizer_that_a_run_from_scratch_uses(blocks, tmp_path):
+    options = tiny_options(blocks, tmp_path / "search", epochs=1, img_size=32, batch_size=24)
+    tune(config_file(tmp_path, "rtmdet"), {**options, "val_dataloader.num_workers": 0}, trials=2)
+    first, second = (
+        Config.fromfile(tmp_path / f"search/trials/{number}/resolved_config.py").optim_wrapper.optimizer
+        for number in (1, 2)
+    )
+    assert first.type == second.type == "Muon" and first.lr != second.lr
 
 
 TUTORIAL = """

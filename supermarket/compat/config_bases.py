@@ -11,6 +11,8 @@ from unittest.mock import patch
 
 from mmengine.config import Config
 
+from supermarket.support.imports import undoing_import_effects
+
 STOCK_LIBRARIES = ("mmdet", "mmseg")
 
 
@@ -24,7 +26,8 @@ def finding_bases_in(folder: Path) -> Iterator[list[tuple[str, str]]]:
     inherited = []
 
     def path_of(base: str, config: str) -> tuple[str, str | None]:
-        path, scope = usual(base, config)
+        with undoing_import_effects():  # mmengine finds another package through pkg_resources.
+            path, scope = usual(base, config)
         if not Path(path).exists() and (folder / base).is_file():
             path, scope = str(folder / base), None
         inherited.append((config, path))
@@ -36,7 +39,8 @@ def finding_bases_in(folder: Path) -> Iterator[list[tuple[str, str]]]:
 
 def stock_config_path(name: str) -> Path:
     """Return the file that a name such as ``mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py`` stands for."""
-    return Path(Config._get_cfg_path(name, "")[0])
+    with undoing_import_effects():
+        return Path(Config._get_cfg_path(name, "")[0])
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from mmengine.config import ConfigDict
 from mmengine.registry import DefaultScope, Registry
 from torch import Tensor, nn
 from typing_extensions import override
@@ -55,9 +56,9 @@ class StockNetwork(Network):
         with DefaultScope.overwrite_default_scope(registry.scope):
             try:
                 if isinstance(config, Mapping):
-                    return registry.build({**config, **arguments})
+                    return registry.build(ConfigDict({**config, **arguments}))
                 return registry.build(list(config))
-            except (AssertionError, ImportError, RuntimeError, ValueError) as error:
+            except (AssertionError, AttributeError, ImportError, RuntimeError, ValueError) as error:
                 name = config["type"] if isinstance(config, Mapping) else "neck"
                 raise UserError(f"{registry.scope} cannot build this {name} ({one_line(error)}).") from error
 
