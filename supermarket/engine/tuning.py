@@ -20,6 +20,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from supermarket.engine.config.files import load_config, merge_options
+from supermarket.engine.config.stock_start import search_the_optimizer_in_use
 from supermarket.engine.hooks.stopping import DivergedError
 from supermarket.engine.run_folder import LAST, METRICS
 from supermarket.engine.tasks import training_task_of
@@ -74,6 +75,7 @@ def tune(config_name: str | Path, options: Mapping[str, Any] | None = None, tria
         raise UserError(
             f"Tuning needs --trials of 1 or more, and a training config with a search, unlike {config_name}."
         )
+    search_the_optimizer_in_use(config)
     space = _space_of(config)
     inputs = [absolute(str(config[key])) for key in ("data", "replay", "weights") if config.get(key)]
     names = (WINNER, TRIALS, _STUDY, _RUNS)

@@ -8,8 +8,8 @@ from mmengine.config import Config
 from supermarket.engine.checkpoints.description import require_compressible, with_training_parts
 from supermarket.engine.checkpoints.transfer import check_same_family
 from supermarket.engine.config.filling import fill
-from supermarket.engine.config.openmmlab import fit_stock_model_to_start
 from supermarket.engine.config.start import Start, StartingFile
+from supermarket.engine.config.stock_start import fit_stock_model_to_start
 from supermarket.engine.tasks import training_task_of
 
 

@@ -7,7 +7,6 @@ apply.
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -18,9 +17,7 @@ from mmengine.config import Config
 from supermarket.compat.config_bases import StockBases, stock_bases_of
 from supermarket.engine.checkpoints.description import entries_of
 from supermarket.engine.config.files import OPTIONAL_KEYS, SHIPPED_CONFIGS
-from supermarket.engine.config.start import Start
-from supermarket.engine.config.stock_models import BOX_SELECTION_KEYS, dicts_in, is_used, wrapped_model
-from supermarket.models.stock import pretrained_files
+from supermarket.engine.config.stock_models import is_used, wrapped_model
 
 logger = logging.getLogger(__name__)
 
@@ -90,58 +87,6 @@ def adopt_config(config: Config, library: str) -> Config:
     return adopted
 
 
-def fit_stock_model_to_start(config: Config, start: Start) -> list[str]:
-    """Change an adopted config for a start from given weights or from scratch. Returns a sentence on each change."""
-    notes = _take_model_options(config.model)
-    pretrained_parts = _pretrained_parts(config.model)
-    if start.source:
-        for part in pretrained_parts:
-            part["init_cfg"] = None  # Its download would only be overwritten.
-    if pretrained_parts or start.weights:
-        return notes
-
-    if _unfreeze(config.model.backbone):
-        notes.append("The backbone has no pretrained weights to keep, so none of its layers is frozen.")
-    if _has_replaceable_optimizer(config):
-        config.optim_wrapper = config.stock.from_scratch
-        notes.append(
-            f"Without pretrained weights, {config.optim_wrapper.optimizer.type} replaces the stock optimizer. "
-            "To keep that, change any of its settings or set stock.from_scratch=None."
-        )
-    return notes
-
-
-def search_the_optimizer_in_use(config: Config) -> None:
-    """Point the ``search`` of a stock model that starts from scratch at the optimizer which replaces the stock one."""
-    if not _has_replaceable_optimizer(config):
-        return
-    model = deepcopy(config.model)
-    _take_model_options(model)
-    if _pretrained_parts(model) or config.weights or config.get("load_from"):
-        return
-    for entry in filter(None, config.search.values()):
-        if entry["key"].startswith("optim_wrapper."):
-            entry["key"] = entry["key"].replace("optim_wrapper.", "stock.from_scratch.")
-
-
-def _pretrained_parts(model: Any) -> list[dict[str, Any]]:
-    return [part for part in dicts_in(model) if pretrained_files(part.get("init_cfg"))]
-
-
-def _has_replaceable_optimizer(config: Config) -> bool:
-    stock = config.get("stock")
-    return bool(stock and stock.from_scratch) and config.optim_wrapper == stock.optim_wrapper
-
-
-def _take_model_options(model: Any) -> list[str]:
-    """Deal with the library's own keys that ``--cfg-options`` has set on the adopted model."""
-    if "pretrained" in model:
-        file = model.pop("pretrained")
-        model.backbone.init_cfg = {"type": "Pretrained", "checkpoint": file} if file else None
-    unused = [f"model.test_cfg.{key}" for key in model.get("test_cfg") or () if key in BOX_SELECTION_KEYS]
-    return [f"These have no effect, as NMS is supermarket's: {', '.join(unused)}."] if unused else []
-
-
 def _take_optimizer(adopted: Config, own: Mapping[str, Any], changes: Mapping[str, Any], library: str) -> None:
     if "param_scheduler" in own and any(_is_within(key, ["param_scheduler"]) for key in changes):
         adopted.param_scheduler = _in_scope(own["param_scheduler"], library, "PARAM_SCHEDULERS")
@@ -200,19 +145,6 @@ def _in_scope(parts: Any, library: str, registry_name: str, key: str = "type") -
     registry = getattr(import_module(f"{library}.registry"), registry_name)
     registry.import_from_location()
     return {**parts, key: f"{library}.{name}"} if name in registry.module_dict else parts
-
-
-def _unfreeze(backbone: Any) -> bool:
-    """Let every layer of a backbone's config learn. Returns whether any was frozen."""
-    stated = backbone.to_dict()
-    for part in dicts_in(backbone):
-        if part.get("frozen_stages", -1) >= 0:
-            part["frozen_stages"] = -1
-        if part.get("norm_eval"):
-            part["norm_eval"] = False
-        if part.get("requires_grad") is False:
-            part["requires_grad"] = True
-    return backbone.to_dict() != stated
 
 
 def _changes(
