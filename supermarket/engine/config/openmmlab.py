@@ -49,6 +49,9 @@ _KEPT = (
     "val_dataloader.num_workers",
     "train_cfg.max_epochs",
     "train_cfg.val_interval",
+    "test_dataloader.dataset.path",
+    "test_dataloader.dataset.split",
+    "test_dataloader.dataset.img_size",
     "visualizer.vis_backends",
 )
 _TAKEN_WHOLE = ("model", "optim_wrapper", "param_scheduler", "custom_hooks")
