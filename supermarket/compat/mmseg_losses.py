@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from mmseg.models.losses import CrossEntropyLoss, cross_entropy
 from torch import Tensor, nn
+
+from supermarket.compat.upstream import CrossEntropyLoss, cross_entropy
 
 
 def mend_weighted_cross_entropy(model: nn.Module) -> None:

@@ -19,6 +19,7 @@ with undoing_import_effects(), _way_of_importing:
     from mmengine.model import BaseDataPreprocessor, BaseModule
     from mmseg.models.backbones import ResNet as SegmentationResNet
     from mmseg.models.decode_heads.decode_head import BaseDecodeHead
+    from mmseg.models.losses.cross_entropy_loss import CrossEntropyLoss, cross_entropy
     from mmseg.models.segmentors import BaseSegmentor
 
 __all__ = [
@@ -27,9 +28,11 @@ __all__ = [
     "BaseDetector",
     "BaseModule",
     "BaseSegmentor",
+    "CrossEntropyLoss",
     "DetDataSample",
     "DetectionResNet",
     "SegmentationResNet",
+    "cross_entropy",
     "fuse_conv_bn",
     "weight_reduce_loss",
 ]

@@ -23,7 +23,8 @@ from supermarket.formats.dataset import Dataset
 
 logger = logging.getLogger(__name__)
 
-_ANY_CLASS_COUNT = 3
+# The data's classes are not known yet, and a trial of the losses needs at least two.
+_TRIAL_CLASS_COUNT = 3
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def gather_facts(config: Config) -> RunFacts:
 def _measure_stride(config: Config, start: Start) -> int:
     draft = stated_config(config)
     resolve_network(draft, start)
-    draft.model[training_task_of(draft.model).head].num_classes = _ANY_CLASS_COUNT
+    head = draft.model[training_task_of(draft.model).head]
+    if head.get("num_classes") in (None, 1):
+        head.num_classes = _TRIAL_CLASS_COUNT
     with explaining_config_mistakes(), torch.random.fork_rng(devices=[]):
         network = build_network(draft.model)
         network.check_trainable()
