@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -53,7 +54,9 @@ class StockNetwork(Network):
             return None
         with undoing_import_effects():
             registry.import_from_location()
-        with DefaultScope.overwrite_default_scope(registry.scope):
+        with DefaultScope.overwrite_default_scope(registry.scope), warnings.catch_warnings():
+            # They advise on the library's own defaults, and would be repeated each time that a model is built.
+            warnings.filterwarnings("ignore", category=UserWarning, module=rf"{registry.scope}\.")
             try:
                 if isinstance(config, Mapping):
                     return registry.build(ConfigDict({**config, **arguments}))
