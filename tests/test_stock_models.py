@@ -425,6 +425,7 @@ def test_a_model_that_cannot_work_is_refused_before_the_data_is_read(base, chang
     "command",
     [
         "deploy configs/deploy/ncnn.py CHECKPOINT --work-dir out",
+        "deploy configs/deploy/torchscript.py CHECKPOINT --work-dir out",
         "deploy configs/deploy/onnxruntime_int8.py CHECKPOINT --work-dir out",
         "compress configs/compress/prune.py CHECKPOINT --work-dir out",
         "train configs/yolov5_incremental.py --weights CHECKPOINT --data nowhere",

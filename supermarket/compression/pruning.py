@@ -91,7 +91,7 @@ class ChannelPruning(Stage):
         cuts.sort(key=lambda cut: (cut.mean_scale, -cut.width))
 
         def flops_after(cut_count: int) -> int:
-            """Leaves the network with its first ``cut_count`` cuts made."""
+            """The network's FLOPs once the first ``cut_count`` cuts are made. It is left with those."""
             widths = {unit.name: unit.num_channels for unit in units}
             widths.update({cut.unit: cut.width for cut in cuts[:cut_count]})
             mutator.set_choices(widths)

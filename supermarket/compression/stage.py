@@ -41,7 +41,9 @@ class Deployed(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.parts = [name for name in ("backbone", "neck", "bbox_head", "decode_head") if hasattr(model, name)]
+        self.parts = [
+            name for name, _ in model.named_children() if name in ("backbone", "neck") or name.endswith("_head")
+        ]
         for name in self.parts:
             self.add_module(name, getattr(model, name))
 

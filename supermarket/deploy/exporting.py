@@ -134,7 +134,7 @@ def _checked_export(config: Config, path: Path, work_dir: Path, checks_accuracy:
 
 def _calibrated(config: Config, stored: Checkpoint, path: Path) -> Checkpoint:
     """Return a float checkpoint quantized, on photos of the config's ``data`` or else of its training data."""
-    require_compressible(stored.model, path)
+    require_compressible(stored.model, path)  # Before any photo is asked for.
     from supermarket.compression.rewriting import calibrated  # mmrazor is slow to import
 
     if config.data is not None:

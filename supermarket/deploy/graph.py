@@ -19,7 +19,6 @@ from supermarket.models import Network
 from supermarket.models.utils.folding import fold_norms
 from supermarket.runtime.bundles.bundle import DETECTIONS, INPUT, Bundle
 from supermarket.runtime.bundles.reference import raw_outputs
-from supermarket.runtime.decoders.in_graph import InGraphDecoder
 
 _OPSET = 17
 
@@ -39,6 +38,8 @@ class Graph(nn.Module):
         # mmdeploy's rewriters of a library's layers for one back end call for its compiled plugins.
         self.rewriters = Backend.DEFAULT if network.rewriters else rewriters
         self.model: Any = copy.deepcopy(network)
+        # The original's, whose constants stay in float32.
+        self.decode_in_graph: Any = getattr(network, "decode_in_graph", None)
         fold_norms(self.model)
         if self.model.int8 is not None:  # Each back end has its own way to say this, which its converter adds.
             self.model.int8.rounds_inputs = False
@@ -51,7 +52,7 @@ class Graph(nn.Module):
         else:
             outputs = tuple(output.float() for output in self.model.exported_outputs(images.to(self.dtype)))
         if DETECTIONS in self.bundle.outputs and self.bundle.box_filter:
-            boxes, scores = self.model.decode_in_graph(outputs)
+            boxes, scores = self.decode_in_graph(outputs)
             return (*outputs, graph_nms(boxes, scores, self.bundle.box_filter, len(self.bundle.class_names)))
         return outputs
 
@@ -94,8 +95,11 @@ class Graph(nn.Module):
             return {0: "kept_boxes"}
         if self.bundle.input_wh:
             return {0: "batch"} if self.bundle.batch_size > 1 else {}
-        following_the_image = {3: {1: "rows"}, 4: {2: f"{name}_height", 3: f"{name}_width"}}
-        return {0: "batch", **following_the_image.get(rank, {})}
+        if rank == 4:
+            return {0: "batch", 2: f"{name}_height", 3: f"{name}_width"}
+        if rank == 3:
+            return {0: "batch", 1: "rows"}
+        return {0: "batch"}
 
 
 def torch_outputs(network: Network, bundle: Bundle, batches: Sequence[np.ndarray]) -> list[dict[str, np.ndarray]]:
@@ -106,7 +110,7 @@ def torch_outputs(network: Network, bundle: Bundle, batches: Sequence[np.ndarray
         return raw_outputs(bundle, [output.numpy() for output in outputs])
 
     # Only a head that decodes its own boxes needs its rewriter. Anything else is checked against the model as it is.
-    if not isinstance(bundle.decoder, InGraphDecoder) or network.rewriters is None:
+    if not (bundle.decoder and bundle.decoder.decodes_in_graph) or network.rewriters is None:
         with torch.inference_mode():
             return [outputs_for(pixels) for pixels in batches]
 

@@ -16,7 +16,6 @@ from supermarket.models import Network
 from supermarket.runtime.backends import BACKENDS
 from supermarket.runtime.backends.base import FLOAT16, FLOAT32, INT8
 from supermarket.runtime.bundles.bundle import Bundle
-from supermarket.runtime.decoders.in_graph import InGraphDecoder
 from supermarket.runtime.predictors.base import check_img_size
 from supermarket.runtime.processing.letterbox import Letterbox
 
@@ -43,8 +42,9 @@ def check_config(config: Config) -> None:
         raise UserError(f"max_drop must be None or a number from -1 to 1, not {config.max_drop!r}.")
     if not isinstance(config.nms, dict):
         raise UserError(f"nms takes the keys {', '.join(_NMS_KEYS)}, as in nms.type=diou.")
-    for key in config.nms.keys() - set(_NMS_KEYS):
-        raise UserError(f"nms has no {key!r}.{did_you_mean(key, _NMS_KEYS)}")
+    for key in config.nms:
+        if key not in _NMS_KEYS:
+            raise UserError(f"nms has no {key!r}.{did_you_mean(key, _NMS_KEYS)}")
     if config.nms["in_graph"] and not converter.takes_graph_nms:
         able = [name for name in BACKENDS if converter_of(name).takes_graph_nms]
         raise UserError(f"nms.in_graph is for {' and '.join(able)}. With {config.backend}, NMS runs on the host.")
@@ -85,7 +85,7 @@ def plan(
         source=source,
         **training_task.bundle_settings(model, checkpoint.conf, config),
     )
-    if isinstance(bundle.decoder, InGraphDecoder) and not converter_of(bundle.backend).takes_graph_decoding:
+    if bundle.decoder and bundle.decoder.decodes_in_graph and not converter_of(bundle.backend).takes_graph_decoding:
         raise UserError(
             f"{bundle.backend} cannot take {checkpoint.model[training_task.head]['type']}, which decodes its boxes "
             "inside the graph. Use configs/deploy/onnxruntime.py or configs/deploy/openvino.py."

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from mmengine.config import ConfigDict
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import barrier, broadcast_object_list, is_main_process
 from mmengine.evaluator import Evaluator
 from mmengine.runner import Runner, TestLoop, ValLoop
 
@@ -64,7 +64,7 @@ def checkpoint_to_score(runner: Runner) -> Path:
     then its ``weights``, unless it would resume a run.
     """
     config = runner.cfg
-    named = config.get("load_from") or config.get("loaded_from")
+    named = config.get("load_from") or config.get("checkpoint_to_test")
     if not named and not config.get("resume_from"):
         named = config.get("weights")
     if named and not has_trained(runner):
@@ -80,6 +80,7 @@ def checkpoint_to_score(runner: Runner) -> Path:
 
 def _run_on_checkpoint(runner: Runner, mode: str, evaluator: Evaluator) -> dict[str, Any]:
     """``mode`` is ``val`` or ``test``."""
+    barrier()  # Under torchrun, the first process may still be saving it.
     path = checkpoint_to_score(runner)
     logger.info("Scoring %s.", path)
     loader = _loader_config_for(path, runner, mode)

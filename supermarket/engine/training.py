@@ -12,7 +12,7 @@ from supermarket.compat.loader_workers import stop_loader_workers
 from supermarket.compat.runner import QuietRunner
 from supermarket.engine.config.files import adopted, explaining_config_mistakes, load_config, merge_options
 from supermarket.engine.config.filling import NESTED_KEYS
-from supermarket.engine.config.preparation import prepared_config
+from supermarket.engine.config.preparation import set_up_and_resolve
 from supermarket.engine.config.process import restoring_process
 from supermarket.engine.hooks.tracking import TrackingHook
 from supermarket.engine.run_folder import holding_work_dir, saved_options, work_dir_of
@@ -53,7 +53,7 @@ def train(config: str | Path | Config, options: Mapping[str, Any] | None = None)
     start_log()
     try:
         with restoring_process(), holding_work_dir(work_dir, "train", data=[config.get("data"), config.get("replay")]):
-            _run(prepared_config(config))
+            _run(set_up_and_resolve(config))
     finally:
         end_log()
     if joined_here and is_distributed():

@@ -16,7 +16,8 @@ from supermarket.runtime.outputs.drawing import FONT_FILE
 from supermarket.support.files import replacing
 
 _MAX_CONFUSION_CLASSES = 40
-_SCORES = ("mAP", "mAP50", "precision", "recall", "mIoU", "mDice")
+# The columns of a run's history that are no scores, or would only crowd the plot, start with these.
+_NOT_PLOTTED = ("epoch", "loss", "acc_", "conf", "F1", "IoU_")
 
 
 @cache
@@ -89,7 +90,7 @@ def plot_history(history: Sequence[Mapping[str, float]], path: Path) -> None:
     names = list(dict.fromkeys(name for epoch in history for name in epoch))
     panels = {
         "Training loss": [name for name in names if name.startswith("loss_")],
-        "Validation": [name for name in names if name in _SCORES],
+        "Validation": [name for name in names if not name.startswith(_NOT_PLOTTED)],
     }
     with figure_at(path, 11, 4) as figure:
         for axes, (title, series) in zip(figure.subplots(1, 2), panels.items(), strict=True):

@@ -13,6 +13,7 @@ class TorchScriptConverter(Converter):
     """Writes the traced network."""
 
     rewriters = Backend.TORCHSCRIPT
+    takes_graph_decoding = False  # A trace fixes the device of the grids that decoding makes, so no GPU could run it.
     is_tried_apart = False  # PyTorch has already run in this process, and is slow to import in another.
 
     @override

@@ -43,16 +43,15 @@ def transfer_weights(model: Network, class_names: Sequence[str], source: Checkpo
     class_layers = model.class_layers()
     for layer, first_class in class_layers.items():
         for name in target.keys() & weights.keys():
-            if not name.startswith(f"{layer}."):
+            rows_per_group = first_class + len(class_names)
+            # A binary head has one channel for its two classes, and is copied as it is.
+            if not name.startswith(f"{layer}.") or len(target[name]) % rows_per_group:
                 continue
-            groups, remainder = divmod(len(target[name]), first_class + len(class_names))
-            old_rows = groups * (first_class + len(source.class_names))
-            if remainder:  # One channel that tells two classes apart.
-                continue
+            new = target[name].unflatten(0, (-1, rows_per_group))
             old = weights.pop(name)
-            if old.shape == (old_rows, *target[name].shape[1:]):
-                new = target[name].unflatten(0, (groups, -1))
-                weights[name] = _with_old_rows(new, old.unflatten(0, (groups, -1)), first_class, reused).flatten(0, 1)
+            old_length = len(new) * (first_class + len(source.class_names))
+            if old.shape == (old_length, *new.shape[2:]):
+                weights[name] = _with_old_rows(new, old.unflatten(0, (len(new), -1)), first_class, reused).flatten(0, 1)
 
     fresh = [name for name, tensor in target.items() if name not in weights or weights[name].shape != tensor.shape]
     if isinstance(model, StockNetwork):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from mmengine.config import Config
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import barrier, is_distributed, is_main_process
 
 from supermarket.compat.runner import unique_experiment_name
 from supermarket.engine.checkpoints.loading import build_network
@@ -20,6 +20,7 @@ from supermarket.engine.run_folder import work_dir_of
 from supermarket.engine.tasks import ClassChoice, training_task_of
 from supermarket.errors import UserError
 from supermarket.formats.dataset import Dataset
+from supermarket.models import Network
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +55,10 @@ def gather_facts(config: Config) -> RunFacts:
     work_dir = work_dir_of(config)
     config = stated_config(config)
     start = find_start(config, work_dir)
-    # Before the data is read, so that a network that cannot run is refused at once.
-    stride = _measure_stride(config, start)
+    # A stock model that cannot work is refused before any data is read. The trial runs on the CPU, where its losses
+    # could not reach the other processes of a run on several GPUs.
+    if "stock" in config and not is_distributed():
+        _try_training(config, start)
 
     data = stated_setting(config, "data")
     is_demo = data is None
@@ -66,29 +69,34 @@ def gather_facts(config: Config) -> RunFacts:
     elif is_demo:
         data = _draw_demo_store(config, work_dir)
 
+    classes = training_task_of(config.model).choose_classes(Dataset(str(data)), config)
     return RunFacts(
         work_dir=work_dir,
         experiment_name=unique_experiment_name(),
         machine=machine_for(config.device, config.precision),
         start=start,
-        stride=stride,
+        stride=_trial_network(config, start, len(classes.chosen)).stride,
         data=str(data),
         is_demo=is_demo,
-        classes=training_task_of(config.model).choose_classes(Dataset(str(data)), config),
+        classes=classes,
         combined=combined,
     )
 
 
-def _measure_stride(config: Config, start: Start) -> int:
+def _try_training(config: Config, start: Start) -> None:
+    stated_count = config.model[training_task_of(config.model).head].get("num_classes")
+    class_count = _TRIAL_CLASS_COUNT if stated_count in (None, 1) else stated_count
+    with torch.random.fork_rng(devices=[]):
+        _trial_network(config, start, class_count).check_trainable()
+
+
+def _trial_network(config: Config, start: Start, class_count: int) -> Network:
+    """A throwaway copy of the run's network. Building it leaves the random generator as it was."""
     draft = stated_config(config)
     resolve_network(draft, start)
-    head = draft.model[training_task_of(draft.model).head]
-    if head.get("num_classes") in (None, 1):
-        head.num_classes = _TRIAL_CLASS_COUNT
+    draft.model[training_task_of(draft.model).head].num_classes = class_count
     with explaining_config_mistakes(), torch.random.fork_rng(devices=[]):
-        network = build_network(draft.model)
-        network.check_trainable()
-    return network.stride
+        return build_network(draft.model)
 
 
 def _draw_demo_store(config: Config, work_dir: Path) -> Path:

@@ -23,6 +23,7 @@ OPTIONAL_KEYS = (
     "algorithm",
     "auto_scale_lr",
     "compile",
+    "find_unused_parameters",
     "custom_imports",
     "load_from",
     "log_level",

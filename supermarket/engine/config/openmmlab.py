@@ -77,6 +77,7 @@ def adopt_config(config: Config, library: str) -> Config:
     else:
         base = Config.fromfile(SHIPPED_CONFIGS / "_base_" / f"{library}.py").to_dict()
         adopted = Config({**base, "model": model}, cfg_text=config.text or " ", filename=config.filename)
+        adopted.find_unused_parameters = own.get("find_unused_parameters", False)
         _take_optimizer(adopted, own, changes, library)
         unused += _take_hooks(adopted, own, stock, library)
         unused += _take_settings(adopted, own, changes)
@@ -126,16 +127,20 @@ def _take_settings(adopted: Config, own: Mapping[str, Any], changes: Mapping[str
         unused.append("train_cfg.val_interval")  # It counts steps there, and epochs here.
     known = [*adopted, *OPTIONAL_KEYS]
     variables = [key for key in changes if key not in unused and not _is_within(key, [*known, *_KEPT])]
-    adopted.merge_from_dict({key: value for key, value in changes.items() if key not in unused + variables})
     if any(name in key.split(".") for key in changes for name in _DATA_LOCATIONS):
         adopted.demo_store = None  # The user means data of their own.
 
-    # A variable such as `base_lr` has an effect if its value has gone into something that is taken.
-    taken = {key: own[key] for key in _TAKEN_WHOLE if key in own}
-    taken |= {key: value for key, value in changes.items() if key not in unused + variables}
-    taken_values = [value for _, value in entries_of(taken)]
-    unused += [key for key in variables if changes[key] not in taken_values]
+    applied = {key: value for key, value in changes.items() if key not in unused + variables}
+    adopted.merge_from_dict(applied)
+    unused += _idle_variables({key: changes[key] for key in variables}, applied, own)
     return [".".join(key.split(".")[:2]) for key in unused]
+
+
+def _idle_variables(variables: Mapping[str, Any], applied: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
+    """The user's own variables, such as ``base_lr``, whose value has gone into none of the settings that apply."""
+    in_use = {**applied, **{key: own[key] for key in _TAKEN_WHOLE if key in own}}
+    values_in_use = [value for _, value in entries_of(in_use)]
+    return [name for name, value in variables.items() if value not in values_in_use]
 
 
 def _in_scope(parts: Any, library: str, registry_name: str, key: str = "type") -> Any:

@@ -22,10 +22,10 @@ def prepare_config(config: Config) -> Config:
     as they tell of the Runner's progress.
     """
     show_messages()
-    return prepared_config(config)
+    return set_up_and_resolve(config)
 
 
-def prepared_config(config: Config) -> Config:
+def set_up_and_resolve(config: Config) -> Config:
     """Do all that ``prepare_config`` does, but leave the printing of messages to the caller."""
     config = adopted(config)
     require_training_config(config)

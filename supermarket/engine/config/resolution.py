@@ -52,7 +52,7 @@ def _resolve_start(config: Config, facts: RunFacts) -> None:
     config.pop("resume", None)
     config.pop("load_from", None)
     config.weights = start.weights
-    config.loaded_from = start.load_from
+    config.checkpoint_to_test = start.load_from
     config.resume_from = start.resume_from
 
     if start.old_model and facts.combined:
@@ -65,7 +65,8 @@ def _resolve_start(config: Config, facts: RunFacts) -> None:
 def _resolve_machine(config: Config, machine: Machine) -> None:
     config.launcher = "pytorch" if machine.is_distributed else "none"
     if machine.is_distributed:
-        fill(config, "model_wrapper_cfg", ddp_settings(machine.device))
+        unused = {"find_unused_parameters": config.get("find_unused_parameters", False)}
+        fill(config, "model_wrapper_cfg", ddp_settings(machine.device) | unused)
     optim_wrapper = _MIXED_OPTIM_WRAPPERS[machine.device.type] if machine.is_mixed else "OptimWrapper"
     fill(config, "optim_wrapper.type", optim_wrapper)
     fill(config, "val_cfg.fp16", machine.is_mixed)

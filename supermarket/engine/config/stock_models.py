@@ -102,17 +102,21 @@ def _forget_stock_classes(model: dict[str, Any], head_key: str, stock: StockBase
     stock_model = stock.values.get("model", {})
     head = model[head_key]
     stock_count = stock_model.get(head_key, {}).get("num_classes")
-    counts = (head.get("num_classes"), stock_count)
+    class_counts = (head.get("num_classes"), stock_count)
     stock_weights = [part["class_weight"] for part in dicts_in(stock_model) if "class_weight" in part]
-
     for part in dicts_in([head, model.get("auxiliary_head")]):
         if "class_weight" in part and part["class_weight"] in stock_weights:
             del part["class_weight"]
-        if part is not head and "num_classes" in part and part["num_classes"] in counts:
+        if "num_classes" not in part:
+            continue
+        # An auxiliary head follows the main one.
+        if part is not head and part["num_classes"] in class_counts:
             part["num_classes"] = None
-        if "num_classes" in part and part.get("out_channels", 1) != 1 and part["out_channels"] in counts:
+        # `out_channels` only repeats the count, unless it asks for one channel.
+        if part.get("out_channels", 1) != 1 and part["out_channels"] in class_counts:
             del part["out_channels"]
-    if head.get("num_classes") == stock_count and not stock.states(f"model.{head_key}.num_classes"):
+    is_inherited = head.get("num_classes") == stock_count and not stock.states(f"model.{head_key}.num_classes")
+    if is_inherited:
         head["num_classes"] = None
 
 

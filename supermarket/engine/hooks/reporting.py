@@ -20,8 +20,9 @@ from supermarket.datasets.preview import batch_picture
 from supermarket.engine import run_folder
 from supermarket.engine.checkpoints.loading import read_checkpoint
 from supermarket.engine.hooks.run_state import is_training
-from supermarket.engine.hooks.runner_parts import class_names_of, device_of, network_of
+from supermarket.engine.hooks.runner_parts import class_names_of, device_of, model_config_of, network_of
 from supermarket.engine.inference import checkpoint_predictor
+from supermarket.engine.tasks import training_task_of
 from supermarket.evaluation.plots import plot_history, save_picture
 from supermarket.evaluation.scoring import score
 from supermarket.registry import HOOKS
@@ -175,9 +176,8 @@ class ReportHook(Hook):
             return
         self._reported = True
         epoch = self.history[-1]
-        shown = "  ".join(
-            f"{name} {value:.3f}" for name, value in epoch.items() if name.startswith(("loss_", "mAP", "mIoU"))
-        )
+        metric = training_task_of(model_config_of(runner)).task.metric
+        shown = "  ".join(f"{name} {value:.3f}" for name, value in epoch.items() if name.startswith(("loss_", metric)))
         logger.info(
             "Epoch %d/%d  %s  %.1f s", epoch["epoch"], runner.max_epochs, shown, time.monotonic() - self._started
         )

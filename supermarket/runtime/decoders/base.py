@@ -19,6 +19,8 @@ class BoxDecoder(ABC):
     """
 
     name: ClassVar[str]
+    # Whether the network's graph computes the boxes, with operators that not every back end takes.
+    decodes_in_graph: ClassVar[bool] = False
     # Whether many boxes that score just over 0.1 are a sign of products too small to see, which automatic tiles go by.
     # A head that is trained with a focal loss gives such scores to plain background too.
     faint_boxes_mean_tiny_products: ClassVar[bool] = False

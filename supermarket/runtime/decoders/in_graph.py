@@ -18,6 +18,7 @@ class InGraphDecoder(BoxDecoder):
     """
 
     name = "in_graph"
+    decodes_in_graph = True
 
     best_class_only: bool = False
 
