@@ -151,9 +151,9 @@ def test_closing_mosaic_reaches_persistent_workers(spied):
 
 
 def test_persistent_workers_end_with_the_run(spied):
-    workers = set()
+    workers, of_earlier_tests = set(), set(multiprocessing.active_children())
     spied(lambda *_: workers.update(multiprocessing.active_children()), 1, **{"train_dataloader.num_workers": 1})
-    assert [worker.exitcode for worker in workers] == [0]
+    assert [worker.exitcode for worker in workers - of_earlier_tests] == [0]
 
 
 def test_the_saved_weights_are_the_moving_average(spied, tmp_path):
