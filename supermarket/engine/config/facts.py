@@ -55,8 +55,9 @@ def gather_facts(config: Config) -> RunFacts:
     work_dir = work_dir_of(config)
     config = stated_config(config)
     start = find_start(config, work_dir)
-    # A stock model that cannot work is refused before any data is read. The trial runs on the CPU, where its losses
-    # could not reach the other processes of a run on several GPUs.
+    # Weights that do not fit, and a stock model that cannot work, are refused before any data is read.
+    resolve_network(stated_config(config), start)
+    # The trial runs on the CPU, where its losses could not reach the other processes of a run on several GPUs.
     if "stock" in config and not is_distributed():
         _try_training(config, start)
 
