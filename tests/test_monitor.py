@@ -18,7 +18,7 @@ from support import PASSWORD, Camera, edge_command, fetched, free_port, wait_for
 import supermarket
 from supermarket.errors import UserError
 from supermarket.formats.dataset import ALL, Dataset
-from supermarket.monitor.history import History
+from supermarket.monitor.history.database import History
 from supermarket.monitor.tasks import WATCHED_MODELS
 from supermarket.runtime.bundles.bundle import Bundle
 

@@ -16,7 +16,7 @@ from monitor_support import Store, webhook_server
 from support import write_photo, write_text
 
 from supermarket.errors import UserError
-from supermarket.monitor.history import History
+from supermarket.monitor.history.database import History
 from supermarket.runtime.bundles.bundle import Bundle
 from supermarket.support.files import write_json
 

@@ -20,7 +20,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from supermarket.engine.config.files import load_config, merge_options
-from supermarket.engine.config.stock_start import search_the_optimizer_in_use
+from supermarket.engine.config.stock.start import search_the_optimizer_in_use
 from supermarket.engine.hooks.stopping import DivergedError
 from supermarket.engine.run_folder import LAST, METRICS
 from supermarket.engine.tasks import training_task_of

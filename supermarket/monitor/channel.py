@@ -11,9 +11,9 @@ from supermarket.formats.images.reading import UnreadableImageError
 from supermarket.monitor.drift import CAMERA_FAULTS, Baseline, DriftWatch
 from supermarket.monitor.endpoint import Endpoint
 from supermarket.monitor.feeds import Feed
-from supermarket.monitor.history import History, storable
-from supermarket.monitor.model_slot import ModelSlot
-from supermarket.monitor.review import ReviewFolder
+from supermarket.monitor.history.database import History, storable
+from supermarket.monitor.models.slot import ModelSlot
+from supermarket.monitor.review.folder import ReviewFolder
 from supermarket.monitor.settings import Settings
 from supermarket.monitor.signals import Signals, measure_picture
 

@@ -15,7 +15,7 @@ from typing_extensions import override
 
 from supermarket.errors import UserError
 from supermarket.monitor.drift import ANOMALIES, SILENT
-from supermarket.monitor.history import Summary
+from supermarket.monitor.history.database import Summary
 
 # From 1 ms to 8 s, two to each doubling.
 _LATENCY_BUCKETS_S = [0.001 * 2 ** (step / 2) for step in range(27)]

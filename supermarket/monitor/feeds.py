@@ -16,7 +16,7 @@ import numpy as np
 from typing_extensions import override
 
 from supermarket.formats.images.reading import images_under
-from supermarket.monitor.history import History
+from supermarket.monitor.history.database import History
 from supermarket.monitor.photo_time import time_taken
 from supermarket.runtime.sources.finding import Stream
 from supermarket.runtime.sources.frames import LiveFrames

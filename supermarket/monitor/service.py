@@ -12,16 +12,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from supermarket.errors import UserError
-from supermarket.monitor.alarms import Alarms
+from supermarket.monitor.alarms.raising import Alarms
 from supermarket.monitor.channel import Channel, baseline_key
 from supermarket.monitor.drift import ANOMALIES, LOW_SCORE, SILENT
 from supermarket.monitor.endpoint import Endpoint
 from supermarket.monitor.feeds import CameraFeed, Feed, FolderFeed
-from supermarket.monitor.history import History, Summary, opened_history
-from supermarket.monitor.model_slot import ModelSlot, read_bundle
-from supermarket.monitor.repair import repair_history
-from supermarket.monitor.review import ReviewFolder
-from supermarket.monitor.review_scorer import ReviewScorer
+from supermarket.monitor.history.database import History, Summary, opened_history
+from supermarket.monitor.history.repair import repair_history
+from supermarket.monitor.models.slot import ModelSlot, read_bundle
+from supermarket.monitor.review.folder import ReviewFolder
+from supermarket.monitor.review.scorer import ReviewScorer
 from supermarket.monitor.settings import HISTORY, MODELS, REVIEW, Settings
 from supermarket.runtime.sources.finding import Source
 

@@ -71,7 +71,7 @@ def adopted(config: Config) -> Config:
     library = model.get("_scope_", config.get("default_scope"))
     if library not in STOCK_LIBRARIES:
         return config
-    from supermarket.engine.config.openmmlab import adopt_config  # It imports the library's whole model zoo.
+    from supermarket.engine.config.stock.adoption import adopt_config  # It imports the library's whole model zoo.
 
     return adopt_config(config, library)
 

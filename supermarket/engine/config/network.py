@@ -9,7 +9,7 @@ from supermarket.engine.checkpoints.description import require_compressible, wit
 from supermarket.engine.checkpoints.transfer import check_same_family
 from supermarket.engine.config.filling import fill
 from supermarket.engine.config.start import Start, StartingFile
-from supermarket.engine.config.stock_start import fit_stock_model_to_start
+from supermarket.engine.config.stock.start import fit_stock_model_to_start
 from supermarket.engine.tasks import training_task_of
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from mmengine.config import Config
 
 from supermarket.engine.config.start import Start
-from supermarket.engine.config.stock_models import BOX_SELECTION_KEYS, dicts_in
+from supermarket.engine.config.stock.models import BOX_SELECTION_KEYS, dicts_in
 from supermarket.models.stock import pretrained_files
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from supermarket.errors import UserError
 from supermarket.evaluation.evaluators import ModelScores
-from supermarket.monitor.history import History, ReviewScore
-from supermarket.monitor.model_slot import ModelSlot
-from supermarket.monitor.review import ReviewFolder
+from supermarket.monitor.history.database import History, ReviewScore
+from supermarket.monitor.models.slot import ModelSlot
+from supermarket.monitor.review.folder import ReviewFolder
 
 logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_SCANS = 30

@@ -16,7 +16,7 @@ from supermarket.formats.findings import Findings
 from supermarket.formats.images.reading import encode_image, read_image
 from supermarket.formats.writers.labelimg import write_for_labelimg
 from supermarket.formats.writers.labelme import write_for_labelme
-from supermarket.monitor.review_files import ReviewFiles, new_frame_name
+from supermarket.monitor.review.files import ReviewFiles, new_frame_name
 from supermarket.monitor.settings import ReviewSettings
 from supermarket.monitor.tasks import WatchedModel
 from supermarket.runtime.predictors.base import Result

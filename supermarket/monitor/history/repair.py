@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from supermarket.errors import UserError
-from supermarket.monitor.history import DamagedHistoryError, History, opened_history
+from supermarket.monitor.history.database import DamagedHistoryError, History, opened_history
 from supermarket.support.files import replacing
 
 logger = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from supermarket.monitor import webhook
-from supermarket.monitor.command import AlarmCommand
+from supermarket.monitor.alarms import webhook
+from supermarket.monitor.alarms.command import AlarmCommand
 from supermarket.monitor.drift import ANOMALIES, LOW_SCORE, MODEL_DRIFTS
-from supermarket.monitor.history import History
+from supermarket.monitor.history.database import History
 from supermarket.monitor.settings import REVIEW, AlarmSettings
 
 logger = logging.getLogger(__name__)

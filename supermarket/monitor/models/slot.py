@@ -8,8 +8,8 @@ import numpy as np
 
 from supermarket.errors import UserError
 from supermarket.loading import load
-from supermarket.monitor.history import History
-from supermarket.monitor.model_copies import ModelCopies, name_of
+from supermarket.monitor.history.database import History
+from supermarket.monitor.models.copies import ModelCopies, name_of
 from supermarket.monitor.settings import MODELS, Settings
 from supermarket.monitor.tasks import WatchedModel, watched_model
 from supermarket.runtime.bundles.bundle import MANIFEST, Bundle

@@ -17,7 +17,7 @@ from mmengine.config import Config
 from supermarket.compat.config_bases import StockBases, stock_bases_of
 from supermarket.engine.checkpoints.description import entries_of
 from supermarket.engine.config.files import OPTIONAL_KEYS, SHIPPED_CONFIGS
-from supermarket.engine.config.stock_models import is_used, wrapped_model
+from supermarket.engine.config.stock.models import is_used, wrapped_model
 
 logger = logging.getLogger(__name__)
 

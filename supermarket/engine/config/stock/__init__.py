@@ -1,0 +1,1 @@
+"""mmdet's and mmseg's own configs, as training configs of this package."""

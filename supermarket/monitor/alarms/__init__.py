@@ -1,0 +1,1 @@
+"""Telling the outside of anomalies, by a webhook or a command."""

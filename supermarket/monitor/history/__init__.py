@@ -1,0 +1,1 @@
+"""The monitor's SQLite history, and its repair."""

@@ -1,0 +1,1 @@
+"""The bundle that the monitor runs, and its copies of bundles."""

@@ -1,0 +1,1 @@
+"""The folder of doubtful frames that people correct."""
